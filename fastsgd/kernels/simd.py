@@ -1,0 +1,191 @@
+"""A float64 vector type for kernels, and arithmetic that takes scalars and vectors alike.
+
+A formula written with these functions serves one number, a run of columns, or one model in each
+lane. They emit generic LLVM vectors, so they are right on any CPU.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Real = Any
+"""A float64, or a vector of them."""
+
+COLUMNS_AT_ONCE = 8
+DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):
+    element: Any = DOUBLE
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"{type(self).__name__}{count}")
+
+
+class Mask(Vector):
+    element = ir.IntType(1)
+
+
+@register_model(Vector)
+@register_model(Mask)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(kind.element, kind.count))
+
+
+def count_of(*kinds: Any) -> int:
+    return max(kind.count if isinstance(kind, Vector) else 1 for kind in kinds)
+
+
+def real_type(count: int) -> Any:
+    return Vector(count) if count > 1 else types.float64
+
+
+def shaped(element: Any, like: Any) -> Any:
+    """The LLVM type with as many `element`s as the LLVM value `like` has."""
+    return (
+        ir.VectorType(element, like.type.count) if isinstance(like.type, ir.VectorType) else element
+    )
+
+
+def broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    if count == 1:
+        return scalar
+    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
+    first = builder.insert_element(empty, scalar, INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, count), None))
+
+
+def call_llvm(builder: Any, name: str, result: Any, arguments: list[Any], **options: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, arguments, **options)
+
+
+def _aligned(context: Any, builder: Any, kinds: Any, values: Any, count: int) -> list[Any]:
+    """Convert numbers to float64 and repeat them to `count` lanes."""
+    return [
+        value
+        if isinstance(kind, Vector)
+        else broadcast(builder, context.cast(builder, value, kind, types.float64), count)
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _define_operator(function: Any, result: type[Vector], emit: Callable[..., Any]) -> None:
+    def result_type(left: Any, right: Any) -> Vector | None:
+        count = count_of(left, right)
+        return result(count) if count > 1 else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        count = signature.return_type.count
+        return emit(builder, *_aligned(context, builder, signature.args, values, count))
+
+    type_callable(function)(lambda context: result_type)
+    for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        lower_builtin(function, *operands)(generate)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    compare = ir.IRBuilder.fcmp_unordered if symbol == "!=" else ir.IRBuilder.fcmp_ordered
+    return lambda builder, a, b: compare(builder, symbol, a, b)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _name), Vector, _arithmetic(_instruction))
+    _define_operator(getattr(operator, f"i{_name}"), Vector, _arithmetic(_instruction))
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "ne": "!="}.items():
+    _define_operator(getattr(operator, _name), Mask, _comparison(_symbol))
+
+
+def elementwise(emit: Callable[..., Any], *kinds: Any) -> tuple[Any, Any]:
+    """The signature and code generator of an intrinsic that works lane by lane."""
+    count = count_of(*kinds)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_aligned(context, builder, signature.args, values, count))
+
+    return real_type(count)(*kinds), generate
+
+
+@intrinsic
+def where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    count = count_of(condition, chosen, otherwise)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        options = _aligned(context, builder, signature.args[1:], values[1:], count)
+        return builder.select(values[0], *options)
+
+    return real_type(count)(condition, chosen, otherwise), generate
+
+
+@intrinsic
+def maximum(typing: Any, value: Any, floor: Any) -> Any:
+    """The larger of the two; a NaN `value` stays NaN."""
+    return elementwise(lambda b, x, y: b.select(b.fcmp_ordered(">", y, x), y, x), value, floor)
+
+
+@intrinsic
+def minimum(typing: Any, value: Any, ceiling: Any) -> Any:
+    """The smaller of the two; a NaN `value` stays NaN."""
+    return elementwise(lambda b, x, y: b.select(b.fcmp_ordered("<", y, x), y, x), value, ceiling)
+
+
+@intrinsic
+def absolute(typing: Any, value: Any) -> Any:
+    name = f"llvm.fabs.v{value.count}f64" if isinstance(value, Vector) else "llvm.fabs.f64"
+    return elementwise(lambda builder, x: call_llvm(builder, name, x.type, [x]), value)
+
+
+@intrinsic
+def negative(typing: Any, value: Any) -> Any:
+    return elementwise(lambda builder, x: builder.fneg(x), value)
+
+
+@intrinsic
+def filled(typing: Any, like: Any, value: Any) -> Any:
+    """`value` in every lane of `like`."""
+    return elementwise(lambda builder, _, x: x, like, value)
+
+
+@intrinsic
+def width(typing: Any, value: Any) -> Any:
+    return types.int64(value), lambda *_: INT64(count_of(value))
+
+
+@intrinsic
+def column_run(typing: Any, lanes: Any) -> Any:
+    """Zeros for as many columns as one step covers: a vector holds either columns or models."""
+    result = real_type(1 if isinstance(lanes, Vector) else COLUMNS_AT_ONCE)
+    return result(lanes), lambda context, *_: context.get_constant_null(result)
+
+
+@intrinsic
+def collapse(typing: Any, value: Any, lanes: Any) -> Any:
+    """One number for each model: the sum of a vector of columns, and anything else as it is."""
+    if count_of(lanes) > 1 or count_of(value) == 1:
+        return value(value, lanes), lambda context, builder, signature, values: values[0]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = f"llvm.vector.reduce.fadd.v{value.count}f64"
+        return call_llvm(builder, name, DOUBLE, [DOUBLE(-0.0), values[0]], fastmath=["reassoc"])
+
+    return types.float64(value, lanes), generate
+
+
+@intrinsic
+def anywhere(typing: Any, condition: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(count_of(condition)))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(condition), generate
