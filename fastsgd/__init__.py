@@ -1,0 +1,27 @@
+"""Compiled gradient descent for linear models: a faster drop-in for scikit-learn's SGD estimators
+and for the textbook NumPy LinearRegression."""
+
+from fastsgd import reference
+from fastsgd.classifier import SGDClassifier
+from fastsgd.display import LossCurveDisplay
+from fastsgd.exceptions import InvalidParameterError, RescueWarning
+from fastsgd.linear_regression import LinearRegression
+from fastsgd.one_class import SGDOneClassSVM
+from fastsgd.regressor import SGDRegressor
+from fastsgd.search import SGDSearchCV
+from fastsgd.splitting import train_test_split
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InvalidParameterError",
+    "LinearRegression",
+    "LossCurveDisplay",
+    "RescueWarning",
+    "SGDClassifier",
+    "SGDOneClassSVM",
+    "SGDRegressor",
+    "SGDSearchCV",
+    "reference",
+    "train_test_split",
+]

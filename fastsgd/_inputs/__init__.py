@@ -1,0 +1,1 @@
+"""The only place where users' arrays become kernel types. Nothing here changes them."""

@@ -1,0 +1,53 @@
+"""What an estimator keeps for `partial_fit` besides its public attributes.
+
+It is pickled, so it is dicts of plain arrays and numbers: one `Memory` for each group of models.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+
+from fastsgd._inputs.targets import Floats
+from fastsgd._safeguard.stream import Scaling
+from fastsgd._training import Model
+
+
+class Memory(TypedDict):
+    steps_behind: float  # a target that stopped early has taken fewer steps than t_ says
+    zero_loss: Floats  # the summed loss of predicting zero on the stream, and its number of rows
+    # Only when coef_ is not the last iterate:
+    iterates: NotRequired[Floats]
+    histories: NotRequired[Floats]
+    averaged: NotRequired[Floats]
+    scaling: NotRequired[dict[str, Any]]  # after a rescue; the iterates are in its coordinates
+
+
+def remember(
+    models: Sequence[Model],
+    steps_behind: float = 0.0,
+    zero_loss: Floats | None = None,
+    scaling: Scaling | None = None,
+) -> Memory:
+    memory = Memory(
+        steps_behind=steps_behind, zero_loss=np.zeros(2) if zero_loss is None else zero_loss
+    )
+    if models[0].history is not None:
+        memory["iterates"] = np.array([model.theta for model in models])
+        memory["histories"] = np.array([model.history for model in models])
+        memory["averaged"] = np.array([model.averaged for model in models])
+    if scaling is not None:
+        memory["scaling"] = scaling._asdict()
+    return memory
+
+
+def recall(
+    memory: Memory, published: Floats, steps: float, averages: bool
+) -> tuple[list[Model], Scaling | None]:
+    """The models to go on from. `published` is used, as the caller may have set it, where it can be."""
+    scaling = Scaling(**memory["scaling"]) if "scaling" in memory else None
+    steps = scaling.n_rows if scaling else steps - memory["steps_behind"]
+    if "iterates" not in memory or not (averages or scaling):
+        return [Model(theta, steps) for theta in published], None
+    hidden = zip(memory["iterates"], memory["histories"], memory["averaged"], strict=True)
+    return [Model(theta, steps, history, averaged) for theta, history, averaged in hidden], scaling

@@ -1,0 +1,104 @@
+"""What each parameter accepts."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsgd.exceptions import InvalidParameterError
+
+
+class Accepted(NamedTuple):
+    test: Callable[[Any], Any]
+    description: str
+
+    def __or__(self, other: "Accepted") -> "Accepted":
+        return Accepted(
+            lambda value: self.test(value) or other.test(value),
+            f"{self.description}, or {other.description}",
+        )
+
+
+def number(bounds: str, test: Callable[[Any], bool]) -> Accepted:
+    return Accepted(
+        lambda value: (
+            isinstance(value, (float, int, Real)) and math.isfinite(value) and test(value)
+        ),
+        f"a finite number {bounds}".strip(),
+    )
+
+
+def integer(bounds: str, test: Callable[[Any], bool]) -> Accepted:
+    return Accepted(
+        lambda value: isinstance(value, (int, Integral)) and test(value), f"an int {bounds}"
+    )
+
+
+def one_of(options: Collection[str]) -> Accepted:
+    return Accepted(
+        lambda value: isinstance(value, str) and value in options,
+        f"a str among {{{', '.join(map(repr, options))}}}",
+    )
+
+
+def instance(description: str, *kinds: type) -> Accepted:
+    return Accepted(lambda value: isinstance(value, kinds), description)
+
+
+NONE = instance("None", type(None))
+BOOLEAN = instance("a bool", bool, np.bool_)
+POSITIVE = number("above 0", lambda value: value > 0)
+NON_NEGATIVE = number("of at least 0", lambda value: value >= 0)
+COUNT = integer("of at least 1", lambda value: value >= 1)
+SEED = integer("in [0, 2**32)", lambda value: 0 <= value < 2**32)
+
+ACCEPTED: dict[str, Accepted] = {
+    "alpha": NON_NEGATIVE,
+    "average": COUNT | BOOLEAN,
+    "class_weight": instance("a dict", dict) | one_of(["balanced"]) | NONE,
+    "early_stopping": BOOLEAN,
+    "epsilon": NON_NEGATIVE,
+    "error_score": instance("a number", Real) | one_of(["raise"]),
+    "eta": POSITIVE,
+    "eta0": POSITIVE,
+    "fit_intercept": BOOLEAN,
+    "init": one_of(["zeros", "normal"]),
+    "l1_ratio": number("in [0, 1]", lambda value: 0 <= value <= 1) | NONE,
+    "learning_rate": one_of(["constant", "optimal", "invscaling", "adaptive", "pa1", "pa2"]),
+    "max_iter": COUNT,
+    "n_iter_no_change": COUNT,
+    "n_iters": POSITIVE,
+    "n_jobs": integer("other than 0", lambda value: value != 0) | NONE,
+    "nu": number("in (0, 1]", lambda value: 0 < value <= 1),
+    "penalty": one_of(["l2", "l1", "elasticnet"]) | NONE,
+    "power_t": number("", lambda value: True),
+    "progress": BOOLEAN,
+    "random_state": SEED
+    | instance("a NumPy generator", np.random.RandomState, np.random.Generator)
+    | NONE,
+    "refit": BOOLEAN | instance("a metric's name", str) | Accepted(callable, "a callable"),
+    "return_train_score": BOOLEAN,
+    "safeguard": BOOLEAN,
+    "seed": SEED | NONE,
+    "shuffle": BOOLEAN,
+    "t0": POSITIVE,
+    "t1": POSITIVE,
+    "test_ratio": number("in [0, 1]", lambda value: 0 <= value <= 1),
+    "tol": NON_NEGATIVE | NONE,
+    "validation_fraction": number("in (0, 1)", lambda value: 0 < value < 1),
+    "verbose": integer("of at least 0", lambda value: value >= 0) | BOOLEAN,
+    "warm_start": BOOLEAN,
+}
+
+
+def check_parameters(
+    owner: str, values: Mapping[str, Any], accepted: Mapping[str, Accepted] = ACCEPTED
+) -> None:
+    for name, value in values.items():
+        if not accepted[name].test(value):
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {owner} must be {accepted[name].description}. "
+                f"Got {value!r} instead."
+            )

@@ -1,0 +1,127 @@
+"""What can be computed from a block of rows. A model `theta` is its weights, then its intercept."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastsgd._inputs.targets import Floats
+from fastsgd._table import Summable
+from fastsgd._threads import blocks
+from fastsgd.kernels import batch
+from fastsgd.kernels.batch import Selection
+from fastsgd.kernels.examples import NO_CLASS, Examples
+from fastsgd.kernels.rows import Rows, padded
+
+_DENSE_BLOCK_ENTRIES = 2**17
+
+LOSS, SQUARED_SLOPE, GRADIENT = 0, 1, slice(2, None)
+
+
+def loss_sums(
+    examples: Examples,
+    selection: Selection,
+    loss: int,
+    epsilon: float,
+    theta: Floats,
+    rounding: float = 0.0,
+    with_gradient: bool = False,
+) -> Floats:
+    """Indexed by LOSS, SQUARED_SLOPE and GRADIENT. A `theta` of one number is a constant model."""
+    n_columns = theta.size - 1 if with_gradient else 0
+    sums = np.zeros(padded(n_columns) + 3)
+    sums[LOSS], slopes, sums[SQUARED_SLOPE] = batch.sum_losses(
+        examples, selection, loss, epsilon, rounding, theta[:-1], theta[-1], sums[2:-1]
+    )
+    sums[2 + n_columns] = slopes
+    return sums[: 3 + n_columns]
+
+
+def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Floats, Floats]:
+    n_rows = selection.stop - selection.start
+    targets, weights = np.empty(n_rows), np.empty(n_rows)
+    batch.read_targets(examples, selection, targets, weights)
+    return targets, weights
+
+
+def target_sums(examples: Examples, selection: Selection, with_median: bool = False) -> Floats:
+    """The weighted sums of 1, y, y² and, on request, the block's median."""
+    targets, weights = targets_and_weights(examples, selection)
+    weight, weighted = weights.sum(), weights * targets
+    median = np.median(targets[weights > 0]) if with_median and weight else 0.0
+    return np.array([weight, weighted.sum(), np.einsum("i,i", weighted, targets), weight * median])
+
+
+def predictions(rows: Rows, selection: Selection, thetas: Floats) -> Floats:
+    """A column for each line of `thetas`."""
+    out = np.empty((selection.stop - selection.start, len(thetas)))
+    batch.predict_rows(rows, selection, thetas[:, :-1].copy(), thetas[:, -1].copy(), out)
+    return out
+
+
+def losses_and_slopes(
+    loss: int, epsilon: float, targets: Floats, predicted: Floats
+) -> tuple[Floats, Floats]:
+    values, slopes = np.empty(targets.size), np.empty(targets.size)
+    batch.evaluate_losses(loss, epsilon, targets, predicted, values, slopes)
+    return values, slopes
+
+
+def winning_class(scores: Floats) -> Any:
+    """The class number for each line of scores; a single score is that of class 1."""
+    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(np.intp)
+
+
+def dense_blocks(
+    rows: Rows, selection: Selection, centre: Floats
+) -> Iterator[tuple[Selection, Floats]]:
+    """The rows [x - centre, 1] as float64, a small block at a time."""
+    width, first = centre.size + 1, np.append(-centre, 1.0)
+    # A block shorter than it is wide would spend its time on the result, not on the rows.
+    block_entries = max(_DENSE_BLOCK_ENTRIES, min(4 * width * width, 2**23))
+    for start, stop in blocks(selection.stop - selection.start, width, block_entries):
+        part = Selection(selection.row_numbers, selection.start + start, selection.start + stop)
+        block = np.empty((stop - start, width))
+        block[:] = first
+        batch.add_rows(rows, part, block)
+        yield part, block
+
+
+def gram(
+    examples: Examples,
+    selection: Selection,
+    centre: Floats,
+    reweigh: Callable[[Floats, Floats], Floats] | None = None,
+) -> Floats:
+    """AᵀWA for A = [X - centre, 1]; `reweigh(A, targets)` gives further factors for the weights W."""
+    total: Any = 0.0
+    for part, block in dense_blocks(examples.rows, selection, centre):
+        if reweigh or examples.weights.size or examples.positive != NO_CLASS:
+            targets, weights = targets_and_weights(examples, part)
+            block *= np.sqrt(weights * reweigh(block, targets) if reweigh else weights)[:, None]
+        total = total + block.T @ block
+    return total
+
+
+def _deviation_sums(examples: Examples, selection: Selection, centre: Floats) -> Floats:
+    sums = np.zeros((3, centre.size))
+    batch.sum_deviations(examples, selection, centre, sums)
+    # Added in the kernel's order, so that a column with no unstored entry leaves exactly zero.
+    weight = targets_and_weights(examples, selection)[1].cumsum()[-1]
+    unstored = weight - sums[0]
+    sums[0] = weight
+    sums[1] -= unstored * centre
+    sums[2] += unstored * centre**2
+    return sums
+
+
+def column_moments(table: Summable) -> tuple[float, Floats, Floats]:
+    """The total weight, and each column's weighted mean and variance; zero if it is constant."""
+    mean = np.zeros(table.n_columns)
+    for _ in range(2):  # the second pass, around the first one's mean, does not cancel
+        sums = table.total(_deviation_sums, mean)
+        weight = sums[0, 0]
+        shift, squares = sums[1:] / weight
+        mean = mean + shift
+    variance = squares - shift**2
+    return weight, mean, np.where(variance <= (1e-14 * mean) ** 2, 0.0, variance)

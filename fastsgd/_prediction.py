@@ -1,0 +1,88 @@
+"""Applying a fitted model to new rows, and scoring the result."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn.metrics import accuracy_score, r2_score
+
+from fastsgd._inputs.features import as_dense, as_rows, require_finite
+from fastsgd._inputs.targets import Floats, as_labels, as_targets, as_weights
+from fastsgd._table import ALL_ROWS
+from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
+from fastsgd.kernels.batch import Selection, predict_rows
+from fastsgd.kernels.rows import Rows
+
+_FEWEST_ENTRIES_FOR_KERNEL = 2**14  # below this, BLAS is as quick and needs no compiling
+_MOST_MODELS_FOR_KERNEL = 8  # above this, BLAS's matrix product wins
+
+
+def as_predictable(X: Any) -> Any:
+    """Sparse rows, or a float array in any order."""
+    return as_rows(X) if sp.issparse(X) else as_dense(X)
+
+
+def linear_scores(
+    data: Any, coefs: NDArray[Any], intercepts: NDArray[Any], names: Any
+) -> NDArray[Any]:
+    """X · coefsᵀ + intercepts. NaN in X is looked for only if it shows in the result."""
+    is_dense = isinstance(data, np.ndarray)
+    dtype = np.result_type(
+        data.dtype if is_dense else data.values.dtype, coefs.dtype, intercepts.dtype
+    )
+    if is_dense and (
+        data.size < _FEWEST_ENTRIES_FOR_KERNEL
+        or len(coefs) > _MOST_MODELS_FOR_KERNEL
+        or not data.flags.c_contiguous
+    ):
+        scores = np.empty((len(data), len(coefs)), dtype)
+        # In blocks, since a float32 X is widened to meet float64 weights.
+        whole = np.result_type(data, coefs) == data.dtype
+        with np.errstate(all="ignore"):
+            for start, stop in [(0, len(data))] if whole else blocks(*data.shape):
+                np.add(data[start:stop] @ coefs.T, intercepts, out=scores[start:stop])
+            is_finite = math.isfinite(scores.sum())
+    else:
+        scores, is_finite = _kernel_scores(as_rows(data) if is_dense else data, coefs, intercepts)
+    if not is_finite:
+        require_finite(as_rows(data) if is_dense else data, names)
+    return scores.astype(dtype, copy=False)
+
+
+def _kernel_scores(
+    rows: Rows, coefs: NDArray[Any], intercepts: NDArray[Any]
+) -> tuple[Floats, bool]:
+    scores = np.empty((rows.n_rows, len(coefs)))
+    coefs, intercepts = np.require(coefs, np.float64, "CAWE"), np.array(intercepts, np.float64)
+
+    def predict_block(block: tuple[int, int]) -> Any:
+        return predict_rows(
+            rows, Selection(ALL_ROWS, *block), coefs, intercepts, scores[slice(*block)]
+        )
+
+    row_work = (rows.values.size // rows.n_rows + 8) * len(coefs)
+    return scores, sum(
+        map_threads(predict_block, blocks(rows.n_rows, row_work, 2 * BLOCK_ENTRIES))
+    ) == 0
+
+
+def r_squared(y: Any, predicted: NDArray[Any], sample_weight: Any) -> float:
+    targets = as_targets(y, len(predicted), warn=False)
+    if sample_weight is None and targets.shape == predicted.shape == (len(targets),):
+        deviations = targets - targets.mean()
+        spread = np.einsum("i,i", deviations, deviations)
+        np.subtract(targets, predicted, out=deviations)
+        error = np.einsum("i,i", deviations, deviations)
+        if spread > 0 and math.isfinite(error):
+            return float(1 - error / spread)
+    weights = None if sample_weight is None else as_weights(sample_weight, len(predicted))
+    return float(r2_score(targets, predicted, sample_weight=weights))
+
+
+def accuracy(y: Any, predicted: NDArray[Any], sample_weight: Any) -> float:
+    labels = as_labels(y, len(predicted))
+    if sample_weight is None and labels.dtype.kind == predicted.dtype.kind != "O":
+        return np.count_nonzero(labels == predicted) / labels.size
+    return float(accuracy_score(labels, predicted, sample_weight=sample_weight))

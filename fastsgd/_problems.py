@@ -1,0 +1,104 @@
+"""A fit's data, checked and laid out as one table for each row of `coef_`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.class_weight import compute_class_weight
+
+from fastsgd._inputs.features import as_features, is_dask
+from fastsgd._inputs.sparse import read_only
+from fastsgd._inputs.targets import Floats, as_weights
+from fastsgd._passes import targets_and_weights
+from fastsgd._safeguard.objective import Classification, Objective, Regression, Task
+from fastsgd._table import Table, class_table, regression_table
+from fastsgd.kernels.batch import Selection
+from fastsgd.kernels.examples import Examples
+from fastsgd.kernels.state import Recipe
+
+
+class Problem(NamedTuple):
+    table: Any  # a Table, or its Dask counterpart
+    parts: list[Any]
+    names: NDArray[Any] | None
+    classes: NDArray[Any] | None = None
+    class_weights: Floats | None = None
+
+    @property
+    def groups(self) -> list[slice]:
+        """The parts that stand or fall together: all classes, or each target alone."""
+        if self.classes is not None:
+            return [slice(0, len(self.parts))]
+        return [slice(part, part + 1) for part in range(len(self.parts))]
+
+    def task(self, group: slice, recipe: Recipe, thetas: list[Floats]) -> Task:
+        parts = zip(self.parts[group], thetas, strict=True)
+        objectives = [Objective.of(part, recipe, theta) for part, theta in parts]
+        if self.class_weights is None:
+            return Regression(objectives)
+        return Classification(objectives, self.table, self.class_weights)
+
+
+def regression(
+    X: Any, y: Any, sample_weight: Any = None, may_be_weightless: bool = False
+) -> Problem:
+    table: Any
+    if is_dask(X):
+        from fastsgd._dask import BlockTable
+
+        table, names = BlockTable.of(X, y, sample_weight, is_classification=False)[0], None
+    else:
+        table, names = regression_table(X, y, sample_weight, may_be_weightless)
+    return Problem(
+        table, [table] + [table.viewed(first=k) for k in range(1, table.n_targets)], names
+    )
+
+
+def classification(
+    X: Any, y: Any, sample_weight: Any, class_weight: Any, classes: Any, may_be_weightless: bool
+) -> Problem:
+    table: Any
+    if is_dask(X):
+        from fastsgd._dask import BlockTable
+
+        (table, classes), names = BlockTable.of(X, y, sample_weight, is_classification=True), None
+    else:
+        table, names, classes = class_table(X, y, sample_weight, classes, may_be_weightless)
+    if classes.size < 2:
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {classes.size} class"
+        )
+    weights = _class_weights(class_weight, classes, table)
+    if classes.size == 2:
+        parts = [table.viewed(positive=1.0, positive_weight=weights[1], negative_weight=weights[0])]
+    else:
+        parts = [
+            table.viewed(positive=float(k), positive_weight=weights[k]) for k in range(classes.size)
+        ]
+    return Problem(table, parts, names, classes, weights)
+
+
+def _count_classes(examples: Examples, selection: Selection, n_classes: int) -> NDArray[Any]:
+    return np.bincount(
+        targets_and_weights(examples, selection)[0].astype(np.intp), minlength=n_classes
+    )
+
+
+def _class_weights(class_weight: Any, classes: NDArray[Any], table: Any) -> Floats:
+    if class_weight is None:
+        return np.ones(classes.size)
+    if class_weight == "balanced":
+        return table.n_rows / (classes.size * table.total(_count_classes, classes.size))
+    weights = compute_class_weight(class_weight, classes=classes, y=classes)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError(
+            f"class_weight must be finite, not negative and not all zero; got {class_weight}."
+        )
+    return weights
+
+
+def one_class(X: Any, sample_weight: Any, may_be_weightless: bool) -> Problem:
+    rows, names = as_features(X)
+    weights = as_weights(sample_weight, rows.n_rows, may_be_weightless)
+    table = Table(Examples(rows, read_only(np.ones(1)), 0, weights))
+    return Problem(table, [table], names)

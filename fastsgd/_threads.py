@@ -1,0 +1,71 @@
+"""Running kernels on Python threads. Callers cut work by its size alone, never by the number of
+threads, so results do not depend on it."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+import numba
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK_ENTRIES = 2**21
+"""Enough entries of X to be worth a thread."""
+
+_worker = threading.local()
+
+
+@cache
+def _machine() -> tuple[int, list[Any]]:
+    cores = min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS)
+    return cores, ThreadpoolController().lib_controllers
+
+
+def thread_limit() -> int:
+    """The tightest of the CPU quota, Numba's limit, and the BLAS and OpenMP limits now in force."""
+    cores, libraries = _machine()
+    return min([cores, *(library.num_threads for library in libraries)])
+
+
+def check_cancelled() -> None:
+    """Lets Ctrl-C, or an error in another thread, end a worker's long loop."""
+    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+        raise CancelledError
+
+
+def map_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None = None
+) -> Iterator[Result]:
+    """`map`, on threads. Nested calls run in the worker that makes them."""
+    if len(items) < 2 or hasattr(_worker, "cancelled"):
+        n_threads = 1
+    else:
+        n_threads = thread_limit() if n_jobs is None else joblib.effective_n_jobs(n_jobs)
+    if n_threads == 1:
+        for item in items:
+            check_cancelled()
+            yield function(item)
+        return
+    # No pool outlives a call, so there are no threads to lose in a fork.
+    cancelled = threading.Event()
+    pool = ThreadPoolExecutor(
+        n_threads, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
+    )
+    try:
+        yield from pool.map(function, items)
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def blocks(
+    n_rows: int, row_entries: int, block_entries: int = BLOCK_ENTRIES
+) -> list[tuple[int, int]]:
+    """Cut the rows into even ranges of at most about `block_entries` entries."""
+    count = min(n_rows, n_rows * row_entries // block_entries + 1)
+    return [(n_rows * block // count, n_rows * (block + 1) // count) for block in range(count)]

@@ -1,0 +1,84 @@
+"""Plotting how training went."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+
+class LossCurveDisplay:
+    """Training loss by epoch, and validation scores on a second axis if there are any.
+
+    Make one with `from_estimator`. After `plot`, it has `figure_`, `ax_`, `lines_`, and
+    `score_ax_`, which is None without validation scores.
+    """
+
+    def __init__(
+        self, *, loss_curve: Any, validation_scores: Any = None, name: str | None = None
+    ) -> None:
+        self.loss_curve = loss_curve
+        self.validation_scores = validation_scores
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, name: str | None = None, ax: Any = None, **line_options: Any
+    ) -> Self:
+        """Plot the curves of a fitted estimator, a Pipeline that ends in one, or a search's best."""
+        while hasattr(estimator, "best_estimator_") or hasattr(estimator, "steps"):
+            estimator = estimator[-1] if hasattr(estimator, "steps") else estimator.best_estimator_
+        check_is_fitted(estimator)
+        if not hasattr(estimator, "loss_curve_"):
+            raise ValueError(
+                f"This {type(estimator).__name__} has no loss_curve_: only gradient fits have one."
+            )
+        display = cls(
+            loss_curve=estimator.loss_curve_,
+            validation_scores=getattr(estimator, "validation_scores_", None),
+            name=name or type(estimator).__name__,
+        )
+        return display.plot(ax, **line_options)
+
+    def plot(self, ax: Any = None, *, name: str | None = None, **line_options: Any) -> Self:
+        """Draw on `ax`, or on a new figure. `line_options` go to matplotlib's `plot`."""
+        try:
+            from matplotlib import pyplot, ticker
+        except ImportError as error:
+            raise ImportError(
+                "Plotting needs matplotlib, which is in fastsgd's 'plot' extra."
+            ) from error
+        self.ax_ = pyplot.subplots(layout="constrained")[1] if ax is None else ax
+        self.figure_, self.score_ax_, name = (
+            self.ax_.figure,
+            None,
+            name or self.name or "training loss",
+        )
+        self.lines_ = _draw(self.ax_, self.loss_curve, name, line_options)
+        self.ax_.set(xlabel="Epoch", ylabel="Training loss")
+        self.ax_.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        handles = self.ax_.get_legend_handles_labels()[0]
+        if self.validation_scores is not None:
+            self.score_ax_ = self.ax_.twinx()
+            self.score_ax_.set_ylabel("Validation score")
+            handles += _draw(
+                self.score_ax_, self.validation_scores, f"{name}, validation", {"linestyle": "--"}
+            )
+        self.ax_.legend(
+            handles=handles, loc="upper right" if self.score_ax_ is None else "center right"
+        )
+        return self
+
+
+def _draw(ax: Any, curves: Any, name: str, options: dict[str, Any]) -> list[Any]:
+    labelled = (
+        {f"{name}, target {k}": c for k, c in enumerate(curves)}
+        if np.ndim(curves[0])
+        else {name: curves}
+    )
+    lines = []
+    for label, curve in labelled.items():
+        marker = "o" if len(curve) == 1 else None
+        lines += ax.plot(
+            np.arange(1, len(curve) + 1), curve, **{"label": label, "marker": marker, **options}
+        )
+    return lines

@@ -1,0 +1,286 @@
+"""SGDSearchCV."""
+
+import copy
+import time
+import warnings
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import FitFailedWarning
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils import indexable
+
+from fastsgd._inputs.features import refuse_dask
+from fastsgd._inputs.sparse import check_structure
+from fastsgd._parameters import check_parameters
+from fastsgd._reporting import progress_bar
+from fastsgd._search_results import Trial, tabulate
+from fastsgd._seeds import draw_seed
+from fastsgd._sgd_estimator import SGDEstimator
+from fastsgd._threads import map_threads
+from fastsgd.kernels.state import LANES
+from fastsgd.splitting import take_rows
+
+_SHARING_A_PASS = (
+    *("alpha", "average", "epsilon", "eta0", "l1_ratio", "max_iter"),
+    *("n_iter_no_change", "nu", "penalty", "power_t", "tol"),
+)
+
+
+class _Batch(NamedTuple):
+    """Candidates that differ only in what one pass over the data can vary."""
+
+    template: Any
+    numbers: dict[int, dict[str, Any]]  # by candidate
+
+
+def _final_step(estimator: Any) -> Any:
+    step = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    if not isinstance(step, SGDEstimator):
+        raise TypeError(
+            "SGDSearchCV needs one of fastsgd's SGD estimators, or a Pipeline that ends in one; got "
+            f"{type(step).__module__}.{type(step).__name__}. Use GridSearchCV for other estimators."
+        )
+    return step
+
+
+class SGDSearchCV(GridSearchCV):
+    """GridSearchCV for fastsgd's SGD estimators, which fits up to 16 settings in each pass over X.
+
+    Parameters and results are those of GridSearchCV. `estimator` may also be a Pipeline that ends
+    in an SGD estimator. `n_jobs` counts threads, and None means all that are allowed.
+    `progress=True` shows a tqdm bar.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        cv: Any = None,
+        scoring: Any = None,
+        refit: Any = True,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        error_score: Any = np.nan,
+        return_train_score: bool = False,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(
+            estimator,
+            param_grid,
+            cv=cv,
+            scoring=scoring,
+            refit=refit,
+            n_jobs=n_jobs,
+            verbose=verbose,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Score every setting on every fold, and refit the best on all rows."""
+        _final_step(self.estimator)
+        checked = "n_jobs", "verbose", "error_score", "return_train_score", "progress", "refit"
+        check_parameters("SGDSearchCV", {name: getattr(self, name) for name in checked})
+        refuse_dask(X)
+        if sp.issparse(X):
+            check_structure(X)
+        candidates = list(ParameterGrid(self.param_grid))
+        batches, scorer = self._batches(candidates), self._scorer()
+        if isinstance(scorer, dict):
+            self._refit_metric(list(scorer))
+        X, y, groups, sample_weight = indexable(X, y, groups, sample_weight)
+        folds = list(
+            check_cv(self.cv, y, classifier=is_classifier(self.estimator)).split(X, y, groups)
+        )
+        if not folds or not candidates:
+            raise ValueError("There is nothing to fit: cv or param_grid is empty.")
+        if self.verbose:
+            print(f"Fitting {len(folds)} folds for each of {len(candidates)} candidates")
+
+        # Drawn here, so that np.random.seed decides the result whichever thread comes first.
+        is_unseeded = any(_final_step(batch.template).random_state is None for batch in batches)
+        seeds = [draw_seed(np.random) if is_unseeded else 0 for _ in folds]
+        jobs = [(batch, fold) for fold in range(len(folds)) for batch in batches]
+
+        def run(job: tuple[_Batch, int]) -> dict[int, Trial]:
+            batch, fold = job
+            train, test = (
+                [take_rows(data, rows) for data in (X, y, sample_weight)] for rows in folds[fold]
+            )
+            return self._try_batch(batch, train, test, scorer, seeds[fold])
+
+        trials: list[list[Trial]] = [[] for _ in candidates]
+        with progress_bar(self.progress, len(candidates) * len(folds), "fit") as bar:
+            for results in map_threads(run, jobs, self.n_jobs):
+                for candidate, trial in results.items():
+                    trials[candidate].append(trial)
+                if self.progress:
+                    bar.update(len(results))
+        fitted = self._conclude(candidates, trials, X, y, sample_weight)
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = {**kept, **fitted, "scorer_": scorer, "n_splits_": len(folds)}
+        return self
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self.estimator.steps[-1][0]}__" if isinstance(self.estimator, Pipeline) else ""
+
+    def _configured(self, parameters: dict[str, Any]) -> Any:
+        return clone(self.estimator).set_params(**clone(parameters, safe=False))
+
+    def _batches(self, candidates: list[dict[str, Any]]) -> list[_Batch]:
+        sharing = {self._prefix + name: name for name in _SHARING_A_PASS}
+        groups = defaultdict(list)
+        for at, candidate in enumerate(candidates):
+            key = tuple(
+                (name, None if name in sharing else id(value)) for name, value in candidate.items()
+            )
+            groups[key].append(at)
+        batches = []
+        for members in groups.values():
+            template = self._configured(candidates[members[0]])  # refuses unknown parameters
+            _final_step(template)
+            for first in range(0, len(members), LANES):
+                numbers = {
+                    at: {
+                        sharing[name]: value
+                        for name, value in candidates[at].items()
+                        if name in sharing
+                    }
+                    for at in members[first : first + LANES]
+                }
+                batches.append(_Batch(template, numbers))
+        return batches
+
+    def _scorer(self) -> Any:
+        scoring = self.scoring
+        if isinstance(scoring, (list, tuple, set)):
+            scoring = {name: name for name in scoring}
+        if isinstance(scoring, dict):
+            return {name: check_scoring(self.estimator, each) for name, each in scoring.items()}
+        return check_scoring(self.estimator, scoring)
+
+    def _refit_metric(self, metrics: list[str] | None) -> str | None:
+        if metrics is None or self.refit in metrics:
+            return "score" if metrics is None else self.refit
+        if self.refit is not False and not callable(self.refit):
+            raise ValueError(
+                f"With several metrics, refit must be one of {metrics}, a callable or False."
+            )
+        return None
+
+    def _failed(self, error: Exception) -> Trial:
+        if self.error_score == "raise":
+            raise error
+        return Trial(error=error)
+
+    def _try_batch(
+        self, batch: _Batch, train: list[Any], test: list[Any], scorer: Any, seed: int
+    ) -> dict[int, Trial]:
+        started, template = time.perf_counter(), clone(batch.template)
+        step, trials, models = _final_step(template), {}, {}
+        step.random_state = seed if step.random_state is None else step.random_state
+        for candidate, numbers in batch.numbers.items():
+            model = copy.copy(step)
+            vars(model).update(numbers)
+            try:
+                model._checked_settings()
+                models[candidate] = model
+            except ValueError as error:
+                trials[candidate] = self._failed(error)
+        try:
+            if step is not template and len(template) > 1:
+                transformers = template[:-1]
+                train[0] = transformers.fit_transform(*train[:2])
+                test[0] = transformers.transform(test[0])
+            finishers = step._fit_together(list(models.values()), *train) if models else []
+        except (ValueError, TypeError) as error:
+            return trials | dict.fromkeys(models, self._failed(error))
+
+        shared_time = (time.perf_counter() - started) / len(batch.numbers)
+        for (candidate, model), finish in zip(models.items(), finishers, strict=True):
+            started = time.perf_counter()
+            try:
+                finish()
+            except ValueError as error:
+                trials[candidate] = self._failed(error)
+                continue
+            fitted, test_score = time.perf_counter(), self._score(scorer, model, *test)
+            times = shared_time + fitted - started, time.perf_counter() - fitted
+            train_score = self._score(scorer, model, *train) if self.return_train_score else None
+            trials[candidate] = Trial(*times, test_score, train_score)
+        return trials
+
+    def _score(self, scorer: Any, model: Any, X: Any, y: Any, sample_weight: Any) -> Any:
+        if isinstance(scorer, dict):
+            return {
+                name: self._score(each, model, X, y, sample_weight) for name, each in scorer.items()
+            }
+        try:
+            if sample_weight is not None:
+                with suppress(TypeError):  # not every scorer takes weights
+                    return scorer(model, X, y, sample_weight=sample_weight)
+            return scorer(model, X, y)
+        except ValueError as error:
+            self._failed(error)
+            warnings.warn(
+                f"Scoring failed, and counts as {self.error_score}: {error}", stacklevel=2
+            )
+            return self.error_score
+
+    def _conclude(
+        self,
+        candidates: list[dict[str, Any]],
+        trials: list[list[Trial]],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+    ) -> dict[str, Any]:
+        everything = [trial for line in trials for trial in line]
+        errors = [trial.error for trial in everything if trial.error]
+        if len(errors) == len(everything):
+            raise ValueError(
+                f"All the {len(errors)} fits failed. The first: {errors[0]}"
+            ) from errors[0]
+        if errors:
+            message = (
+                f"{len(errors)} fits failed out of {len(everything)}, and score {self.error_score}."
+            )
+            warnings.warn(f"{message} The first: {errors[0]}", FitFailedWarning, stacklevel=3)
+        metrics = next(
+            (list(trial.test) for trial in everything if isinstance(trial.test, dict)), None
+        )
+        results = tabulate(
+            candidates, trials, metrics, np.nan if self.error_score == "raise" else self.error_score
+        )
+        fitted: dict[str, Any] = {"cv_results_": results, "multimetric_": metrics is not None}
+
+        if callable(self.refit):
+            fitted["best_index_"] = best = self.refit(results)
+        elif metric := self._refit_metric(metrics):
+            fitted["best_index_"] = best = results[f"rank_test_{metric}"].argmin()
+            fitted["best_score_"] = results[f"mean_test_{metric}"][best]
+        else:
+            return fitted
+        fitted["best_params_"] = candidates[best]
+        if self.refit:
+            started = time.perf_counter()
+            weights = (
+                {} if sample_weight is None else {self._prefix + "sample_weight": sample_weight}
+            )
+            fitted["best_estimator_"] = estimator = self._configured(candidates[best]).fit(
+                X, y, **weights
+            )
+            fitted["refit_time_"] = time.perf_counter() - started
+            if hasattr(estimator, "feature_names_in_"):
+                fitted["feature_names_in_"] = estimator.feature_names_in_
+        return fitted

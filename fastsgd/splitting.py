@@ -1,0 +1,40 @@
+"""The textbook train_test_split."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from fastsgd._inputs.sparse import check_structure
+from fastsgd._inputs.targets import check_length
+from fastsgd._parameters import check_parameters
+
+
+def train_test_split(
+    X: Any, y: Any, test_ratio: float = 0.2, seed: int | None = None
+) -> tuple[Any, Any, Any, Any]:
+    """Return X_train, X_test, y_train, y_test. A `seed` seeds NumPy's global generator.
+
+    The test rows are the first int(m * test_ratio) of one permutation. Frames stay frames.
+    """
+    check_parameters("train_test_split", {"test_ratio": test_ratio, "seed": seed})
+    X, y = (data if hasattr(data, "shape") else np.asarray(data) for data in (X, y))
+    if sp.issparse(X):
+        check_structure(X)
+    check_length(y, X.shape[0])
+    if seed is not None:
+        np.random.seed(seed)
+    test, train = np.split(np.random.permutation(len(y)), [int(len(y) * test_ratio)])
+    return take_rows(X, train), take_rows(X, test), take_rows(y, train), take_rows(y, test)
+
+
+def take_rows(data: Any, rows: NDArray[Any]) -> Any:
+    """Some rows of an array, sparse matrix, frame or list, in the same kind of container."""
+    if data is None:
+        return None
+    if isinstance(data, (list, tuple)):
+        return [data[row] for row in rows]
+    if sp.issparse(data):
+        return data.tocsr()[rows]
+    return getattr(data, "iloc", data)[rows]
