@@ -73,7 +73,7 @@ def _add(*terms: Any) -> Any:
         return reduce(operator.add, terms)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BlockTable:
     """A `Summable` whose blocks live on Dask workers."""
 

@@ -6,6 +6,7 @@ import scipy.linalg
 from fastsgd import _passes
 from fastsgd._inputs.features import require_finite
 from fastsgd._inputs.targets import Floats
+from fastsgd._statistics import moments
 from fastsgd._table import Table
 
 _MOST_DENSE_ENTRIES = 2**27
@@ -21,10 +22,10 @@ def least_squares(table: Table) -> Floats:
             f"A sparse X with {n_columns} columns is too wide to factorise. Use fit_gd or fit_sgd."
         )
     require_finite(rows)
-    with np.errstate(all="ignore"):
-        _, mean, variance = _passes.column_moments(table)
-    if not np.isfinite(variance).all():
-        raise ValueError("X has values whose squares overflow. Scale it first.")
+    try:
+        _, mean, variance = moments(table)
+    except FloatingPointError:
+        raise ValueError("X has values whose squares overflow. Scale it first.") from None
     factors = np.append(
         np.divide(1.0, np.sqrt(variance), out=np.zeros(n_columns), where=variance > 0), 1.0
     )

@@ -9,7 +9,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from fastsgd._inputs.targets import Floats
-from fastsgd._safeguard.stream import Scaling
+from fastsgd._safeguard.scaling import Scaling
 from fastsgd._training import Model
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastsgd._inputs.targets import Floats
-from fastsgd._table import Summable
 from fastsgd._threads import blocks
 from fastsgd.kernels import batch
 from fastsgd.kernels.batch import Selection
@@ -103,7 +102,7 @@ def gram(
     return total
 
 
-def _deviation_sums(examples: Examples, selection: Selection, centre: Floats) -> Floats:
+def deviation_sums(examples: Examples, selection: Selection, centre: Floats) -> Floats:
     sums = np.zeros((3, centre.size))
     batch.sum_deviations(examples, selection, centre, sums)
     # Added in the kernel's order, so that a column with no unstored entry leaves exactly zero.
@@ -113,15 +112,3 @@ def _deviation_sums(examples: Examples, selection: Selection, centre: Floats) ->
     sums[1] -= unstored * centre
     sums[2] += unstored * centre**2
     return sums
-
-
-def column_moments(table: Summable) -> tuple[float, Floats, Floats]:
-    """The total weight, and each column's weighted mean and variance; zero if it is constant."""
-    mean = np.zeros(table.n_columns)
-    for _ in range(2):  # the second pass, around the first one's mean, does not cancel
-        sums = table.total(_deviation_sums, mean)
-        weight = sums[0, 0]
-        shift, squares = sums[1:] / weight
-        mean = mean + shift
-    variance = squares - shift**2
-    return weight, mean, np.where(variance <= (1e-14 * mean) ** 2, 0.0, variance)

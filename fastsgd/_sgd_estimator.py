@@ -233,7 +233,7 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
                 np.array([model.published for model in models]), runs, remember(models, behind)
             )
         scaling = scaling_of(problem, group, recipe)
-        memory = remember([scaling.resume_from(theta) for theta in rescue.thetas], scaling=scaling)
+        memory = remember([scaling.settled_at(scaling.from_raw(theta)) for theta in rescue.thetas], scaling=scaling)
         return Outcome(rescue.thetas, runs, memory, rescue.blew_up)
 
     def _fitted(

@@ -11,7 +11,7 @@ from fastsgd._inputs.targets import Floats
 from fastsgd._memory import Memory, remember
 from fastsgd._problems import Problem
 from fastsgd._safeguard import stream
-from fastsgd._safeguard.stream import Scaling
+from fastsgd._safeguard.scaling import Scaling
 from fastsgd._safeguard.verdict import is_ruined, unweighted_loss
 from fastsgd._training import Model, Run
 from fastsgd.kernels.state import Recipe
@@ -86,4 +86,4 @@ def scale_free_chunk(
 
 def scaling_of(problem: Problem, group: slice, recipe: Recipe) -> Scaling:
     table = problem.parts[group.start] if problem.classes is None else problem.table
-    return Scaling.of(table, recipe, problem.table.is_sparse)
+    return Scaling.of(table, recipe, problem.table.is_sparse, problem.classes is not None)

@@ -1,12 +1,12 @@
 """Guarding `partial_fit`, which cannot refit.
 
 Once a stream has blown up, its model lives in standardised coordinates: columns are centred and
-scaled by their running moments, no step may overshoot, and the iterates are averaged.
+scaled by their running moments. Squared error on a narrow table then takes Newton steps, which no
+row order can mislead. Everything else takes SGD steps that cannot overshoot, and averages them.
 """
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,17 +14,17 @@ from fastsgd import _passes
 from fastsgd._inputs.features import as_rows
 from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats
-from fastsgd._safeguard.solver import WIDEST_TO_WHITEN
+from fastsgd._safeguard.scaling import Scaling
 from fastsgd._safeguard.verdict import is_ruined, unweighted_loss
 from fastsgd._shuffles import permutation, repeated_shuffle
-from fastsgd._table import Summable, Table
+from fastsgd._table import Table
 from fastsgd._training import Model, Run, train
 from fastsgd.kernels.batch import Selection
 from fastsgd.kernels.examples import NO_CLASS, Examples
 from fastsgd.kernels.losses import Loss
 from fastsgd.kernels.rows import SparseRows
 from fastsgd.kernels.schedules import Rule
-from fastsgd.kernels.state import Recipe
+from fastsgd.kernels.state import Recipe, Status
 
 LOSS_FACTOR = 10.0
 """A regression has blown up at this many times the loss of predicting zero."""
@@ -49,70 +49,6 @@ def has_blown_up(table: Table, recipe: Recipe, run: Run, zero_loss: float, large
     if table.examples.positive != NO_CLASS:
         return not max(loss, run.losses[-1]) <= CLASS_LOSS_LIMIT
     return not loss <= LOSS_FACTOR * zero_loss
-
-
-class Scaling(NamedTuple):
-    """Running moments of the stream, and the coordinates that they define."""
-
-    is_centred: bool  # wide sparse rows are not, to keep them sparse
-    has_intercept: bool
-    n_rows: float
-    target_sums: Floats  # weighted: of 1, y and y²
-    mean: Floats
-    variance: Floats
-
-    @classmethod
-    def of(cls, table: Summable, recipe: Recipe, is_sparse: bool) -> Self:
-        has_intercept = bool(recipe.intercept_rate)
-        is_centred = has_intercept and not (is_sparse and table.n_columns > WIDEST_TO_WHITEN)
-        _, mean, variance = _passes.column_moments(table)
-        if not np.isfinite(variance).all():
-            raise FloatingPointError
-        sums = table.total(_passes.target_sums)[:3]
-        return cls(is_centred, has_intercept, float(table.n_rows), sums, mean, variance)
-
-    def merged(self, new: Self) -> Self:
-        sums = self.target_sums + new.target_sums
-        share, gap = new.target_sums[0] / sums[0], new.mean - self.mean
-        variance = (1 - share) * (self.variance + share * gap**2) + share * new.variance
-        return self._replace(
-            n_rows=self.n_rows + new.n_rows,
-            target_sums=sums,
-            mean=self.mean + share * gap,
-            variance=variance,
-        )
-
-    @property
-    def centre(self) -> Floats:
-        return self.mean if self.is_centred else np.zeros_like(self.mean)
-
-    @property
-    def spread(self) -> Floats:
-        return np.sqrt(self.variance if self.is_centred else self.variance + self.mean**2)
-
-    @property
-    def factors(self) -> Floats:
-        """What centred columns are multiplied by; a constant column is left out."""
-        spread = self.spread
-        return np.divide(1.0, spread, out=np.zeros_like(spread), where=spread > 0)
-
-    def to_raw(self, theta: Floats) -> Floats:
-        coef = theta[:-1] * self.factors
-        return np.append(coef, theta[-1] - np.einsum("i,i", coef, self.centre))
-
-    def resume_from(self, raw: Floats) -> Model:
-        """A model that carries on from an optimum, as if that were the average so far."""
-        theta = np.append(raw[:-1] * self.spread, raw[-1] + np.einsum("i,i", raw[:-1], self.centre))
-        return Model(theta, self.n_rows, theta * self.n_rows, self.n_rows)
-
-    def restart(self, ruined: Model, is_class: bool) -> Model:
-        """No weights, and for a regression the mean target."""
-        theta = np.zeros_like(ruined.theta)
-        if not self.has_intercept:
-            theta[-1] = ruined.theta[-1]
-        elif not is_class:
-            theta[-1] = self.target_sums[1] / self.target_sums[0]
-        return Model(theta)
 
 
 def _scale_free(recipe: Recipe, scaling: Scaling, is_class: bool) -> Recipe:
@@ -159,8 +95,26 @@ def _standardised(
         )
 
 
+def _newton_step(recipe: Recipe, scaling: Scaling, theta: Floats) -> Floats:
+    """Towards the optimum of all rows so far; damped, as the first few can be fitted too well."""
+    assert scaling.covariance is not None
+    products, factors, intercept = scaling.covariance, scaling.factors, scaling.target_mean
+    if not scaling.has_intercept:
+        intercept = theta[-1]
+        products = products + np.outer(scaling.mean, np.append(scaling.mean, scaling.target_mean - intercept))
+    hessian = products[:, :-1] * factors * factors[:, None]
+    damping = max(factors.size / scaling.n_rows**2, 1e-10)
+    l2 = recipe.l2 * scaling.n_rows / scaling.target_sums[0]
+    hessian[np.diag_indices_from(hessian)] += l2 * factors**2 + damping
+    return np.append(np.linalg.solve(hessian, products[:, -1] * factors + damping * theta[:-1]), intercept)
+
+
 def learn(table: Table, recipe: Recipe, scaling: Scaling, model: Model, seed: int | None) -> Run:
     """One pass over a chunk, with `model` in the coordinates of `scaling`."""
+    if scaling.covariance is not None:
+        loss_before = unweighted_loss(table, recipe, scaling.to_raw(model.published))
+        model = scaling.settled_at(_newton_step(recipe, scaling, model.published))
+        return Run(model, Status.out_of_epochs, np.array([loss_before]))
     recipe, loss = _scale_free(recipe, scaling, table.examples.positive != NO_CLASS), 0.0
     for examples, piece_seed in _standardised(table, scaling, seed):
         n_rows = examples.rows.n_rows

@@ -13,6 +13,7 @@ from fastsgd._safeguard.held_out import Retrain, optimum_generalises
 from fastsgd._safeguard.objective import Regression, Task
 from fastsgd._safeguard.screen import SOUND, is_sound
 from fastsgd._safeguard.solver import optimum
+from fastsgd._statistics import moments
 from fastsgd._table import Summable, Table
 from fastsgd._training import Run
 from fastsgd.kernels.state import Recipe, Status
@@ -57,29 +58,27 @@ def review(task: Task, runs: Sequence[Run], retrain: Retrain) -> Rescue | None:
     """The rescue that these runs need, if any. It raises FloatingPointError on overflowing data."""
     plain = np.array([run.model.published for run in runs])
     overshot = any(run.overshot for run in runs)
-    with np.errstate(all="ignore"):
-        if any(map(is_ruined, runs)):
-            return Rescue(optimum(task), blew_up=True)
-        # The running loss ignores weights, and says little of a model that one row can still upset.
-        is_telling = not (
-            runs[0].overshoots_still or task.objectives[0].table.examples.weights.size
-        )
-        if is_sound(task, plain, runs[0].losses[-1] if is_telling else None):
-            return None
-        best, plain_error = optimum(task), task.error(plain)
-        if plain_error - task.error(best) <= SOUND or task.objectives[0].constant.value == 0:
-            return None
-        is_worthless = overshot and isinstance(task, Regression) and not plain_error <= 1.0
-        if is_worthless or optimum_generalises(task, plain, retrain, needs_proof=not overshot):
-            return Rescue(best, blew_up=overshot)
+    if any(map(is_ruined, runs)):
+        return Rescue(optimum(task), blew_up=True)
+    # The running loss ignores weights, and says little of a model that one row can still upset.
+    is_telling = not (
+        runs[0].overshoots_still or task.objectives[0].table.examples.weights.size
+    )
+    if is_sound(task, plain, runs[0].losses[-1] if is_telling else None):
+        return None
+    best, plain_error = optimum(task), task.error(plain)
+    if plain_error - task.error(best) <= SOUND or task.objectives[0].constant.value == 0:
+        return None
+    is_worthless = overshot and isinstance(task, Regression) and not plain_error <= 1.0
+    if is_worthless or optimum_generalises(task, plain, retrain, needs_proof=not overshot):
+        return Rescue(best, blew_up=overshot)
     return None
 
 
 def explain(table: Summable, names: Any, blew_up: bool, remedy: str) -> str:
     """The warning's text. It names a column that is far larger than the others."""
-    with np.errstate(all="ignore"):
-        _, mean, variance = _passes.column_moments(table)
-        sizes = np.hypot(mean, np.sqrt(variance))
+    _, mean, variance = moments(table)
+    sizes = np.hypot(mean, np.sqrt(variance))
     column, culprit = int(sizes.argmax()), ""
     if blew_up and sizes[column] > 10 and (sizes.size == 1 or sizes[column] > 3 * np.median(sizes)):
         culprit = f" Column {column_label(column, names)} has values of about {sizes[column]:.3g}."
