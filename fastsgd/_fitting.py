@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd import _passes
+from fastsgd import _messages, _passes
 from fastsgd._averaging import review_on_blocks, train_on_blocks
 from fastsgd._inputs.features import require_finite
 from fastsgd._inputs.targets import Floats
@@ -96,9 +96,7 @@ def _validator(part: Table, held_out: NDArray[np.bool_]) -> Callable[[Floats], f
     )
     targets, weights = _passes.targets_and_weights(validation.examples, validation.selection)
     if not weights.any():
-        raise ValueError(
-            "The sample weights for validation set are all zero, consider using a different random state."
-        )
+        raise ValueError(_messages.WEIGHTLESS_VALIDATION)
     weights /= weights.sum()
     # R² is undefined on a single value, so the spread of all targets then sets its scale.
     varies = np.ptp(targets[weights > 0]) > 0
@@ -148,7 +146,7 @@ def guard(
     retrain: Retrain | None = None,
 ) -> Rescue | None:
     """The safeguard's verdict on the runs of one group of parts."""
-    if not needs_review(runs, left_to_library):
+    if not needs_review(recipe, runs, left_to_library):
         return None
     task = problem.task(group, recipe, [run.model.theta for run in runs])
     try:
@@ -163,7 +161,5 @@ def guard(
 
 
 def overflow_error(runs: Sequence[Run]) -> ValueError:
-    return ValueError(
-        f"Floating-point under-/overflow occurred at epoch #{min((run.losses.size for run in runs), default=1)}. "
-        "Scaling input data with StandardScaler or MinMaxScaler might help."
-    )
+    epoch = min((run.losses.size for run in runs), default=1)
+    return ValueError(_messages.OVERFLOW.format(epoch=epoch))

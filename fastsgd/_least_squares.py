@@ -12,6 +12,9 @@ from fastsgd._table import Table
 _MOST_DENSE_ENTRIES = 2**27
 # Exact dependence leaves singular values near 1e-16; NIST's Filip set has real ones near 1e-10.
 _RANK_TOLERANCE = 1e-13
+# Large residuals cost digits as the condition number squared. Between these, one correction
+# regains them; beyond, the correction itself is no longer accurate.
+_REFINED_CONDITIONS = 1e2, 1e6
 
 
 def least_squares(table: Table) -> Floats:
@@ -43,6 +46,22 @@ def least_squares(table: Table) -> Floats:
             : n_columns + 1
         ]
     design, projected = np.hsplit(triangle, [n_columns + 1])
-    thetas = scipy.linalg.lstsq(design, projected, cond=_RANK_TOLERANCE)[0].T * factors
-    thetas[:, -1] += target_mean - thetas[:, :-1] @ mean
+    left, values, right = np.linalg.svd(design, full_matrices=False)
+    rank = np.count_nonzero(values > _RANK_TOLERANCE * values[0])
+    to_theta = right[:rank] / values[:rank, None] * factors
+    thetas = projected.T @ left[:, :rank] @ to_theta
+    thetas[:, -1] += target_mean
+    if _REFINED_CONDITIONS[0] < values[0] / values[rank - 1] < _REFINED_CONDITIONS[1]:
+        thetas += _residual_products(table, mean, thetas) @ to_theta.T @ to_theta
+    thetas[:, -1] -= thetas[:, :-1] @ mean
     return thetas
+
+
+def _residual_products(table: Table, mean: Floats, thetas: Floats) -> Floats:
+    """(y - Aθ)ᵀA for the centred A, in extended precision where the platform has it."""
+    targets = table.examples.targets.reshape(table.n_rows, -1)
+    products = np.zeros(thetas.shape, np.longdouble)
+    for part, block in _passes.dense_blocks(table.examples.rows, table.selection, 0 * mean):
+        centred = block.astype(np.longdouble) - np.append(mean, 0.0)
+        products += (targets[part.start : part.stop] - centred @ thetas.T).T @ centred
+    return products.astype(np.float64)

@@ -44,9 +44,11 @@ class LinearModel(BaseEstimator):
             )
         return coefs, intercepts
 
-    def _check_features(self, X: Any, n_columns: int, expected: int) -> None:
+    def _check_names(self, X: Any) -> None:
         if hasattr(self, "feature_names_in_") or not (type(X) is np.ndarray or sp.issparse(X)):
-            validate_data(self, X, reset=False, skip_check_array=True)
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+
+    def _check_width(self, n_columns: int, expected: int) -> None:
         if n_columns != expected:
             raise ValueError(
                 f"X has {n_columns} features, but {type(self).__name__} is expecting {expected} features as input."
@@ -70,9 +72,10 @@ class LinearModel(BaseEstimator):
                 return scores if scores.size == 1 else scores[None]
 
         coefs, intercepts = self._weights()
+        self._check_names(X)
         data = as_predictable(X)
         n_columns = data.shape[1] if isinstance(data, np.ndarray) else data.n_columns
-        self._check_features(X, n_columns, coefs.shape[1])
+        self._check_width(n_columns, coefs.shape[1])
         scores = linear_scores(data, coefs, intercepts, fitted.get("feature_names_in_"))
         return scores.reshape(-1) if len(coefs) == 1 else scores
 

@@ -19,7 +19,7 @@ class Memory(TypedDict):
     # Only when coef_ is not the last iterate:
     iterates: NotRequired[Floats]
     histories: NotRequired[Floats]
-    averaged: NotRequired[Floats]
+    counts: NotRequired[Floats]  # for each model, of its steps and of those in its average
     scaling: NotRequired[dict[str, Any]]  # after a rescue; the iterates are in its coordinates
 
 
@@ -35,7 +35,7 @@ def remember(
     if models[0].history is not None:
         memory["iterates"] = np.array([model.theta for model in models])
         memory["histories"] = np.array([model.history for model in models])
-        memory["averaged"] = np.array([model.averaged for model in models])
+        memory["counts"] = np.array([(model.steps, model.averaged) for model in models])
     if scaling is not None:
         memory["scaling"] = scaling._asdict()
     return memory
@@ -49,5 +49,11 @@ def recall(
     steps = scaling.n_rows if scaling else steps - memory["steps_behind"]
     if "iterates" not in memory or not (averages or scaling):
         return [Model(theta, steps) for theta in published], None
-    hidden = zip(memory["iterates"], memory["histories"], memory["averaged"], strict=True)
-    return [Model(theta, steps, history, averaged) for theta, history, averaged in hidden], scaling
+    models = []
+    for theta, history, (taken, averaged) in zip(
+        memory["iterates"], memory["histories"], memory["counts"], strict=True
+    ):
+        # As in scikit-learn, rows that t_ counts but training skipped add to the average's weight.
+        growth = 1 + max(steps - taken, 0.0) / averaged if averaged else 1.0
+        models.append(Model(theta, steps, history * growth, averaged * growth))
+    return models, scaling

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
+from fastsgd import _messages
 from fastsgd._fitting import guard, overflow_error, train_all
 from fastsgd._inputs.features import refuse_dask, require_finite
 from fastsgd._inputs.targets import Floats, as_initial
@@ -198,12 +199,7 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
             for run in o.runs
         ]
         if settings["tol"] is not None and any(unfinished):
-            warnings.warn(
-                "Maximum number of iteration reached before convergence. "
-                "Consider increasing max_iter to improve the fit.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            warnings.warn(_messages.OUT_OF_EPOCHS, ConvergenceWarning, stacklevel=4)
         fitted = self._fitted(problem, outcomes, 1.0 + n_epochs * problem.table.n_rows, REFITTED)
         self._commit(fitted, problem.table.n_columns, problem.names)
 
@@ -233,7 +229,10 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
                 np.array([model.published for model in models]), runs, remember(models, behind)
             )
         scaling = scaling_of(problem, group, recipe)
-        memory = remember([scaling.settled_at(scaling.from_raw(theta)) for theta in rescue.thetas], scaling=scaling)
+        memory = remember(
+            [scaling.settled_at(scaling.from_raw(theta)) for theta in rescue.thetas],
+            scaling=scaling,
+        )
         return Outcome(rescue.thetas, runs, memory, rescue.blew_up)
 
     def _fitted(
@@ -272,14 +271,17 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Self:
         settings = self._checked_settings()
-        if settings["early_stopping"] and not hasattr(self, "coef_"):
+        is_fitted = hasattr(self, "coef_")
+        if is_fitted:
+            self._check_names(X)
+        elif settings["early_stopping"]:
             raise ValueError("early_stopping should be False with partial_fit")
         refuse_dask(X)
         settings.update(max_iter=1, tol=None)
         problem = self._problem(X, y, sample_weight, may_be_weightless=True, **options)
-        table, is_fitted = problem.table, hasattr(self, "coef_")
+        table = problem.table
         if is_fitted:
-            self._check_features(X, table.n_columns, self._weights()[0].shape[1])
+            self._check_width(table.n_columns, self._weights()[0].shape[1])
         published = self._published(problem) if is_fitted else self._initial(problem)
         if table.examples.weights.size and not table.examples.weights.any():
             require_finite(table.examples.rows)

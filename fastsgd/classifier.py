@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
-from fastsgd import _problems
+from fastsgd import _messages, _problems
 from fastsgd._inputs.features import is_dask
 from fastsgd._inputs.targets import Floats
 from fastsgd._parameters import ACCEPTED, one_of
@@ -109,25 +109,15 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs all `classes` of the stream."""
         known = self.__dict__.get("classes_")
-        if classes is None:
-            if known is None:
-                raise ValueError("classes must be passed on the first call to partial_fit.")
-        elif known is None:
+        if classes is not None and known is None:
             known = unique_labels(classes)
-        elif _as_list(classes) != known.tolist() and not np.array_equal(
-            unique_labels(classes), known
-        ):
+        elif classes is not None and not _are_the_same(classes, known):
             raise ValueError(
                 f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}"
             )
         learner = self._row_learner
         if learner and sample_weight is None and learner.learn(self.__dict__, X, y):
             return self
-        if self.class_weight == "balanced":
-            raise ValueError(
-                "class_weight 'balanced' is not supported for partial_fit, which never sees all of y. Pass "
-                "a dict made with compute_class_weight('balanced', ...) from a sample of the labels."
-            )
         self._partial_fit(X, y, sample_weight, classes=known)
         self.classes_ = known  # a chunk without weight fits nothing, but does declare the classes
         return self
@@ -180,6 +170,10 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         self, X: Any, y: Any, sample_weight: Any, may_be_weightless: bool, **options: Any
     ) -> Problem:
         classes = options.get("classes")
+        if "classes" in options and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if "classes" in options and self.class_weight == "balanced":
+            raise ValueError(_messages.BALANCED_STREAM)
         return _problems.classification(
             X, y, sample_weight, self.class_weight, classes, may_be_weightless
         )
@@ -206,5 +200,6 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         return {"coef_": coefs, "intercept_": intercept, "classes_": problem.classes}
 
 
-def _as_list(classes: Any) -> list[Any]:
-    return classes.tolist() if type(classes) is np.ndarray else list(classes)
+def _are_the_same(classes: Any, known: Any) -> bool:
+    given = classes.tolist() if type(classes) is np.ndarray else list(classes)
+    return given == known.tolist() or np.array_equal(unique_labels(classes), known)

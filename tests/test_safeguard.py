@@ -157,7 +157,9 @@ def test_a_stable_run_on_the_callers_budget_is_plain(small, settings):
     X, y = small
     model = SGDRegressor(random_state=0, **settings).fit(X, y)
     assert model.score(X, y) < 0.8
-    assert_allclose(model.coef_, linear_model.SGDRegressor(random_state=0, **settings).fit(X, y).coef_)
+    assert_allclose(
+        model.coef_, linear_model.SGDRegressor(random_state=0, **settings).fit(X, y).coef_
+    )
 
 
 def test_safeguard_off_is_the_plain_algorithm():

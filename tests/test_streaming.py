@@ -75,7 +75,9 @@ def test_a_sound_stream_equals_scikit_learns(small, n_classes, settings, chunk):
     results = []
     for library in fastsgd, linear_model:
         np.random.seed(0)
-        model = stream(getattr(library, name)(**{"random_state": 0, **settings}), X, y, chunk, **options)
+        model = stream(
+            getattr(library, name)(**{"random_state": 0, **settings}), X, y, chunk, **options
+        )
         predictions = [model.predict(X[:1]).shape, model.predict(X[:1]).dtype]
         results.append([model.coef_, model.intercept_, model.t_, np.random.rand(), predictions])
     for ours, theirs in zip(results[0][:-1], results[1][:-1], strict=True):

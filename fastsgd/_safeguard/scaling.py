@@ -25,13 +25,20 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, table: Summable, recipe: Recipe, is_sparse: bool, is_class: bool) -> Self:
-        has_intercept, is_narrow = bool(recipe.intercept_rate), table.n_columns <= WIDEST_FOR_COVARIANCE
+        has_intercept, is_narrow = (
+            bool(recipe.intercept_rate),
+            table.n_columns <= WIDEST_FOR_COVARIANCE,
+        )
         (weight, mean, variance), products = moments(table), None
         sums = table.total(_passes.target_sums)[:3]
         if is_narrow and recipe.loss == Loss.squared_error and not (recipe.l1 or is_class):
             mean_model = np.append(np.zeros_like(mean), sums[1] / weight)
-            gradient = table.total(_passes.loss_sums, recipe.loss, 0.0, mean_model, 0.0, True)[_passes.GRADIENT]
-            products = np.column_stack([covariance(table), (gradient[-1] * mean - gradient[:-1]) / weight])
+            gradient = table.total(_passes.loss_sums, recipe.loss, 0.0, mean_model, 0.0, True)[
+                _passes.GRADIENT
+            ]
+            products = np.column_stack(
+                [covariance(table), (gradient[-1] * mean - gradient[:-1]) / weight]
+            )
         is_centred = has_intercept and (is_narrow or not is_sparse)
         return cls(is_centred, has_intercept, float(table.n_rows), sums, mean, variance, products)
 

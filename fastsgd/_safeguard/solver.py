@@ -52,7 +52,9 @@ def _descend(
         "maxiter": iterations,
     }
     bounds = coordinates.bounds
-    result = minimize(value_and_gradient, start, (), "L-BFGS-B", True, bounds=bounds, options=options)
+    result = minimize(
+        value_and_gradient, start, (), "L-BFGS-B", True, bounds=bounds, options=options
+    )
     return coordinates.theta(result.x)
 
 
@@ -82,9 +84,13 @@ def minimise(objective: Objective, rough: bool = False) -> Floats:
             corner = 0.5 * share * constant.value / (objective.l1 * n_columns)
             for _ in range(_L1_STAGES):
                 whitened = Whitened(objective, theta, objective.l1 / np.hypot(theta[:-1], corner))
-                theta = _descend(objective, whitened, rounding, hidden_gain, _ITERATIONS_PER_L1_STAGE, corner)
+                theta = _descend(
+                    objective, whitened, rounding, hidden_gain, _ITERATIONS_PER_L1_STAGE, corner
+                )
     if objective.l1 and is_narrow:
-        theta = _descend(objective, Split(objective, theta), rounding, hidden_gain, _ITERATIONS_FOR_ZEROS)
+        theta = _descend(
+            objective, Split(objective, theta), rounding, hidden_gain, _ITERATIONS_FOR_ZEROS
+        )
     return theta
 
 

@@ -95,25 +95,30 @@ def _standardised(
         )
 
 
-def _newton_step(recipe: Recipe, scaling: Scaling, theta: Floats) -> Floats:
+def _newton_step(recipe: Recipe, scaling: Scaling, products: Floats, theta: Floats) -> Floats:
     """Towards the optimum of all rows so far; damped, as the first few can be fitted too well."""
-    assert scaling.covariance is not None
-    products, factors, intercept = scaling.covariance, scaling.factors, scaling.target_mean
+    factors, intercept = scaling.factors, scaling.target_mean
     if not scaling.has_intercept:
         intercept = theta[-1]
-        products = products + np.outer(scaling.mean, np.append(scaling.mean, scaling.target_mean - intercept))
+        products = products + np.outer(
+            scaling.mean, np.append(scaling.mean, scaling.target_mean - intercept)
+        )
     hessian = products[:, :-1] * factors * factors[:, None]
     damping = max(factors.size / scaling.n_rows**2, 1e-10)
     l2 = recipe.l2 * scaling.n_rows / scaling.target_sums[0]
     hessian[np.diag_indices_from(hessian)] += l2 * factors**2 + damping
-    return np.append(np.linalg.solve(hessian, products[:, -1] * factors + damping * theta[:-1]), intercept)
+    return np.append(
+        np.linalg.solve(hessian, products[:, -1] * factors + damping * theta[:-1]), intercept
+    )
 
 
 def learn(table: Table, recipe: Recipe, scaling: Scaling, model: Model, seed: int | None) -> Run:
     """One pass over a chunk, with `model` in the coordinates of `scaling`."""
     if scaling.covariance is not None:
         loss_before = unweighted_loss(table, recipe, scaling.to_raw(model.published))
-        model = scaling.settled_at(_newton_step(recipe, scaling, model.published))
+        model = scaling.settled_at(
+            _newton_step(recipe, scaling, scaling.covariance, model.published)
+        )
         return Run(model, Status.out_of_epochs, np.array([loss_before]))
     recipe, loss = _scale_free(recipe, scaling, table.examples.positive != NO_CLASS), 0.0
     for examples, piece_seed in _standardised(table, scaling, seed):

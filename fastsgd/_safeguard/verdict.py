@@ -16,6 +16,7 @@ from fastsgd._safeguard.solver import optimum
 from fastsgd._statistics import moments
 from fastsgd._table import Summable, Table
 from fastsgd._training import Run
+from fastsgd.kernels.losses import Loss
 from fastsgd.kernels.state import Recipe, Status
 
 _HOPELESS = 1000.0
@@ -48,9 +49,11 @@ def is_ruined(run: Run, largest: float = np.inf) -> bool:
     return failed or not np.abs(run.model.published).max() < largest
 
 
-def needs_review(runs: Sequence[Run], left_to_library: bool) -> bool:
+def needs_review(recipe: Recipe, runs: Sequence[Run], left_to_library: bool) -> bool:
+    # Long steps are how these two losses are normally run, and cannot feed on themselves.
+    can_run_away = recipe.loss not in (Loss.hinge, Loss.perceptron)
     return left_to_library or any(
-        run.overshot or run.is_approximate or is_ruined(run) for run in runs
+        (run.overshot and can_run_away) or run.is_approximate or is_ruined(run) for run in runs
     )
 
 
@@ -61,9 +64,7 @@ def review(task: Task, runs: Sequence[Run], retrain: Retrain) -> Rescue | None:
     if any(map(is_ruined, runs)):
         return Rescue(optimum(task), blew_up=True)
     # The running loss ignores weights, and says little of a model that one row can still upset.
-    is_telling = not (
-        runs[0].overshoots_still or task.objectives[0].table.examples.weights.size
-    )
+    is_telling = not (runs[0].overshoots_still or task.objectives[0].table.examples.weights.size)
     if is_sound(task, plain, runs[0].losses[-1] if is_telling else None):
         return None
     best, plain_error = optimum(task), task.error(plain)

@@ -1,0 +1,109 @@
+"""The compile cache saves time, and whatever happens to it, never costs a right answer."""
+
+import shutil
+
+import pytest
+
+from fastsgd import SGDClassifier, SGDRegressor
+from fastsgd.kernels.epochs import run_epochs
+from tests.processes import ROOT, output_of, run_python, start_python
+
+pytestmark = pytest.mark.xdist_group("cache")
+
+# Prints whether the fit equals scikit-learn's, and whether anything was compiled for it.
+FIT = """
+import sys, numpy as np, fastsgd
+from numba.core import event
+from sklearn import linear_model
+
+X = np.random.RandomState(0).randn(300, 9).astype(sys.argv[1])
+with event.install_recorder("numba:compile") as compiled:
+    ours, theirs = (
+        library.SGDRegressor(random_state=0, max_iter=3, tol=None).fit(X, X.sum(axis=1)).coef_
+        for library in (fastsgd, linear_model)
+    )
+print("right" if np.allclose(ours, theirs, 1e-4) else "wrong", "compiled" if compiled.buffer else "cached")
+"""
+
+
+@pytest.fixture(scope="module")
+def warm_copy(tmp_path_factory):
+    """A copy of the package, after eight cold processes have raced to fill its cache."""
+    folder = tmp_path_factory.mktemp("package")
+    shutil.copytree(
+        ROOT / "fastsgd", folder / "fastsgd", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    racers = [
+        start_python(FIT, dtype, cwd=folder, NUMBA_CACHE_DIR="") for dtype in ("f4", "f8") * 4
+    ]
+    return folder, [output_of(racer) for racer in racers]
+
+
+@pytest.fixture
+def package(warm_copy, tmp_path):
+    return shutil.copytree(warm_copy[0], tmp_path / "copy")
+
+
+def fit_in(folder, dtype="f8", setup=""):
+    return run_python(setup + FIT, dtype, cwd=folder, NUMBA_CACHE_DIR="")
+
+
+def test_processes_that_start_cold_at_once_are_all_right(warm_copy):
+    assert [output.split()[0] for output in warm_copy[1]] == ["right"] * 8
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_later_process_compiles_nothing(package, dtype):
+    assert fit_in(package, dtype) == "right cached"
+
+
+def test_an_edited_helper_is_never_stale(package):
+    losses = package / "fastsgd" / "kernels" / "losses.py"
+    losses.write_text(
+        losses.read_text("utf-8").replace("* error, error", "* error, 0.1 * error"), "utf-8"
+    )
+    assert fit_in(package) == "wrong compiled"
+
+
+def test_truncated_files_are_replaced(package):
+    for pattern in "epochs.*.nbc", "shuffle.*.nbi":
+        for path in package.rglob(pattern):
+            path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert [fit_in(package), fit_in(package)] == ["right compiled", "right cached"]
+
+
+def test_no_writable_folder(package):
+    shutil.rmtree(package / "fastsgd" / "kernels" / "__pycache__")
+    blocked = package / "fastsgd" / "kernels" / "__pycache__"
+    blocked.touch()  # a file in a folder's place stops even the superuser
+    output = run_python(
+        FIT, "f8", cwd=package, NUMBA_CACHE_DIR=blocked, HOME=blocked, XDG_CACHE_HOME=blocked
+    )
+    assert output == "right compiled"
+
+
+def test_a_full_disk(package):
+    pytest.importorskip("resource")
+    shutil.rmtree(package / "fastsgd" / "kernels" / "__pycache__")
+    setup = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
+    assert fit_in(package, setup=setup) == "right compiled"
+
+
+def test_importing_compiles_nothing(tmp_path):
+    script = """
+    from numba.core import event
+    with event.install_recorder("numba:compile") as compiled:
+        import fastsgd
+    print(len(compiled.buffer))
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=tmp_path) == "0"
+
+
+def test_losses_schedules_and_numbers_share_one_compiled_loop(small):
+    X, y = small
+    SGDRegressor().fit(X, y)
+    before = len(run_epochs.signatures)
+    for loss in SGDClassifier.loss_functions:
+        for schedule in "constant", "optimal", "invscaling":
+            SGDClassifier(loss, learning_rate=schedule, alpha=1, eta0=0.1, power_t=1).fit(X, y > 5)
+    assert len(run_epochs.signatures) == before

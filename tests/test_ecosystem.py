@@ -1,0 +1,77 @@
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
+
+ESTIMATORS = [
+    SGDRegressor(),
+    SGDClassifier(),
+    SGDClassifier("log_loss"),
+    SGDOneClassSVM(),
+    LinearRegression(),
+]
+
+
+def expected_failures(estimator):
+    if isinstance(estimator, LinearRegression):
+        return {}
+    reason = "weighting a row is not the same as repeating it; scikit-learn's SGD fails this too"
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_feature_name_checks(estimator):
+    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+
+
+def test_grid_search_in_worker_processes(small):
+    ours, theirs = (
+        GridSearchCV(
+            make_pipeline(StandardScaler(), cls(random_state=0)),
+            {"sgdregressor__alpha": [1e-4, 0.1]},
+            n_jobs=2,
+        )
+        .fit(*small)
+        .cv_results_["mean_test_score"]
+        for cls in (SGDRegressor, linear_model.SGDRegressor)
+    )
+    assert_allclose(ours, theirs)
+
+
+def test_metadata_routing(small):
+    weights = np.linspace(0.1, 2, 200)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = SGDRegressor(random_state=0).set_fit_request(sample_weight=True)
+        routed = make_pipeline(clone(model)).fit(*small, sample_weight=weights)[-1]
+        assert routed.get_metadata_routing().fit.requests["sample_weight"]
+    assert_array_equal(routed.coef_, model.fit(*small, sample_weight=weights).coef_)
+
+
+def test_sparsified_models_predict_pickle_and_learn(small):
+    X, y = small
+    dense = SGDRegressor(random_state=0).fit(X, y)
+    sparse = pickle.loads(pickle.dumps(clone(dense).fit(X, y).sparsify()))
+    assert sparse.coef_.format == "csr"
+    assert_array_equal(sparse.predict(X), dense.predict(X))
+    assert_array_equal(sparse.densify().predict(X[:1]), dense.predict(X[:1]))
+    assert_array_equal(sparse.sparsify().partial_fit(X, y).coef_, dense.partial_fit(X, y).coef_)

@@ -1,0 +1,169 @@
+"""SGDSearchCV gives the results of GridSearchCV over the same estimator."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks import tables
+from fastsgd import SGDClassifier, SGDRegressor, SGDSearchCV
+
+X, Y = tables.gaussian(600, 9)
+NUMBERS = {"alpha": [1e-5, 1e-3, 0.1, 1.0], "eta0": [0.001, 0.01, 0.03], "power_t": [0.25, 0.4]}
+
+
+def assert_like_grid_search(estimator, grid, X, y, fit_options=None, **options):
+    ours, theirs = (
+        cls(estimator, grid, **{"cv": 3, **options}).fit(X, y, **fit_options or {})
+        for cls in (SGDSearchCV, GridSearchCV)
+    )
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
+    for name, expected in theirs.cv_results_.items():
+        if name.startswith("param"):
+            assert list(ours.cv_results_[name]) == list(expected)
+        elif not name.endswith("time"):
+            assert_allclose(ours.cv_results_[name], expected, atol=1e-9)
+    assert {name for name in vars(ours) if name.endswith("_")} == {
+        n for n in vars(theirs) if n.endswith("_")
+    }
+    if ours.refit:
+        assert ours.best_params_ == theirs.best_params_
+        assert_array_equal(ours.predict(X), theirs.predict(X))
+        assert ours.score(X, y) == theirs.score(X, y)
+    return ours
+
+
+@pytest.mark.parametrize(
+    "container", [np.asarray, sp.csr_array, lambda X: pd.DataFrame(X).add_prefix("c")]
+)
+@pytest.mark.parametrize(
+    "grid",
+    [
+        NUMBERS,
+        {
+            "penalty": ["l2", "elasticnet", None],
+            "loss": ["huber", "squared_error"],
+            "epsilon": [0.3, 1.0],
+        },
+        [
+            {"tol": [None, 1e-2], "max_iter": [3, 30]},
+            {"average": [False, True, 900], "early_stopping": [False, True]},
+        ],
+    ],
+)
+def test_regression(grid, container):
+    assert_like_grid_search(
+        SGDRegressor(random_state=0), grid, container(X), Y, return_train_score=True
+    )
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classification(n_classes, container):
+    grid = {
+        "alpha": [1e-3, 1e-2, 0.1],
+        "loss": ["hinge", "log_loss"],
+        "class_weight": [None, {0: 2.0}],
+    }
+    assert_like_grid_search(
+        SGDClassifier(random_state=0), grid, container(X), tables.classes(X, n_classes)
+    )
+
+
+def test_rescued_candidates():
+    grid = {"alpha": [1e-4, 0.1, 10.0], "eta0": [1e-7, 0.01]}
+    assert_like_grid_search(SGDRegressor(random_state=0), grid, *tables.real("boston"), refit=False)
+
+
+def test_several_targets():
+    assert_like_grid_search(
+        SGDRegressor(random_state=0), {"alpha": [0.01, 1]}, X, np.outer(Y, [1, 2, 3])
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scoring": "neg_mean_absolute_error", "n_jobs": 2},
+        {"scoring": ["r2", "neg_max_error"], "refit": "r2"},
+        {"scoring": {"mine": lambda model, X, y: model.coef_[0]}, "refit": False},
+        {"refit": lambda results: 5},
+    ],
+)
+def test_scoring_and_refit(options):
+    assert_like_grid_search(SGDRegressor(random_state=0), NUMBERS, X, Y, **options)
+
+
+def test_groups_and_weights():
+    options = {"groups": np.arange(600) % 7, "sample_weight": np.linspace(0.1, 2, 600)}
+    assert_like_grid_search(SGDRegressor(random_state=0), NUMBERS, X, Y, options, cv=GroupKFold(3))
+
+
+def test_over_a_pipeline():
+    grid = {"standardscaler__with_mean": [True, False], "sgdregressor__alpha": [1e-4, 0.1, 1]}
+    assert_like_grid_search(
+        make_pipeline(StandardScaler(), SGDRegressor(random_state=0)), grid, 9 * X + 1, Y
+    )
+
+
+def test_as_the_last_step_of_a_pipeline():
+    ours, theirs = (
+        cross_val_score(
+            make_pipeline(StandardScaler(), cls(SGDRegressor(random_state=0), NUMBERS)), X, Y, cv=2
+        )
+        for cls in (SGDSearchCV, GridSearchCV)
+    )
+    assert_array_equal(ours, theirs)
+
+
+def test_a_bad_candidate_fails_alone():
+    grid = {"alpha": [-1.0, 0.01, 0.1, 1.0]}
+    with pytest.warns((FitFailedWarning, UserWarning)):
+        search = assert_like_grid_search(SGDRegressor(random_state=0), grid, X, Y)
+    with pytest.raises(ValueError, match="'alpha' parameter"):
+        search.set_params(error_score="raise").fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "grid", "error", "message"),
+    [
+        (SGDRegressor(), {"alhpa": [1]}, ValueError, "Invalid parameter 'alhpa'"),
+        (SGDRegressor(), {"alpha": [-1]}, ValueError, "All the 5 fits failed"),
+        (linear_model.SGDRegressor(), {"alpha": [1]}, TypeError, "needs one of fastsgd's"),
+    ],
+)
+def test_clear_errors(estimator, grid, error, message):
+    with pytest.raises(error, match=message):
+        SGDSearchCV(estimator, grid).fit(X, Y)
+
+
+def test_the_global_seed_decides_an_unseeded_search():
+    search, scores = SGDSearchCV(SGDRegressor(), NUMBERS, n_jobs=2), []
+    for _ in range(2):
+        np.random.seed(0)
+        scores.append(
+            pickle.loads(pickle.dumps(clone(search).fit(X, Y))).cv_results_["mean_test_score"]
+        )
+    assert_array_equal(*scores)
+
+
+def test_memory_does_not_grow_with_the_grid():
+    X, y = tables.sparse(200, 20_000, 10)
+    peaks = []
+    for size in 16, 16, 160:
+        grid = {"alpha": np.geomspace(1e-5, 1, size)}
+        tracemalloc.start()
+        SGDSearchCV(SGDRegressor(max_iter=2, tol=None), grid, cv=2, n_jobs=1).fit(X, y)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]

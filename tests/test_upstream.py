@@ -1,0 +1,33 @@
+"""The installed scikit-learn's own SGD tests, run on our classes."""
+
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+EXPECTED_FAILURES = {
+    "test_plain_has_no_average_attr": "reads the private _average_coef and _standard_coef",
+    "test_validation_mask_correctly_subsets": "patches the private _ValidationScoreCallback",
+    "test_input_format[SGDRegressor]": "expects a 2-D y to be refused; it is a multi-output fit",
+    "test_input_format[SparseSGDRegressor]": "expects a 2-D y to be refused",
+}
+
+
+def test_scikit_learns_suite(tmp_path):
+    report = tmp_path / "report.xml"
+    command = "-m pytest -q -p tests.swap_plugin -p no:cacheprovider"
+    suite = "--pyargs sklearn.linear_model.tests.test_sgd"
+    output = subprocess.run(
+        [sys.executable, *command.split(), *suite.split(), f"--junitxml={report}"],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+    ).stdout
+    cases = list(ElementTree.parse(report).iter("testcase"))
+    failed = {
+        case.get("name") for case in cases if {"failure", "error"} & {part.tag for part in case}
+    }
+    assert len(cases) > 200
+    assert {name if name in EXPECTED_FAILURES else name.split("[")[0] for name in failed} == set(
+        EXPECTED_FAILURES
+    ), output
