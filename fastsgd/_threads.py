@@ -1,6 +1,7 @@
 """Running kernels on Python threads. Callers cut work by its size alone, never by the number of
 threads, so results do not depend on it."""
 
+import contextvars
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -57,7 +58,8 @@ def map_threads(
         n_threads, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
     )
     try:
-        yield from pool.map(function, items)
+        context = contextvars.copy_context()  # it holds NumPy's error state
+        yield from pool.map(lambda item: context.copy().run(function, item), items)
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)

@@ -10,16 +10,23 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
-from fastsgd import _messages, _problems
+from fastsgd import _messages
+from fastsgd._estimators import problems
+from fastsgd._estimators.parameters import ACCEPTED, one_of
+from fastsgd._estimators.prediction import accuracy
+from fastsgd._estimators.problems import Problem
+from fastsgd._estimators.recipes import CLASS_LOSSES, DEFAULT_EPSILON, REGRESSION_LOSSES
+from fastsgd._estimators.seeds import (
+    SEED_LIMIT,
+    RandomStateLike,
+    draw_seed,
+    generator_for,
+    skip_seed,
+)
+from fastsgd._estimators.sgd_base import SGDEstimator
 from fastsgd._inputs.features import is_dask
 from fastsgd._inputs.targets import Floats
-from fastsgd._parameters import ACCEPTED, one_of
-from fastsgd._passes import winning_class
-from fastsgd._prediction import accuracy
-from fastsgd._problems import Problem
-from fastsgd._recipes import CLASS_LOSSES, DEFAULT_EPSILON, REGRESSION_LOSSES
-from fastsgd._seeds import SEED_LIMIT, RandomStateLike, draw_seed, generator_for, skip_seed
-from fastsgd._sgd_estimator import SGDEstimator
+from fastsgd._tables.passes import winning_class
 
 
 def _has_probabilities(classifier: Any) -> bool:
@@ -108,7 +115,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs all `classes` of the stream."""
-        known = self.__dict__.get("classes_")
+        known: Any = self.__dict__.get("classes_")
         if classes is not None and known is None:
             known = unique_labels(classes)
         elif classes is not None and not _are_the_same(classes, known):
@@ -161,7 +168,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""
         if is_dask(X):
-            from fastsgd._dask import accuracy as lazy_accuracy
+            from fastsgd._tables.dask_blocks import accuracy as lazy_accuracy
 
             return lazy_accuracy(y, self.predict(X), sample_weight)
         return accuracy(y, self.predict(X), sample_weight)
@@ -174,7 +181,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if "classes" in options and self.class_weight == "balanced":
             raise ValueError(_messages.BALANCED_STREAM)
-        return _problems.classification(
+        return problems.classification(
             X, y, sample_weight, self.class_weight, classes, may_be_weightless
         )
 
@@ -182,9 +189,9 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         if len(problem.parts) == 1:
             generator = generator_for(self.random_state)
             skip_seed(generator)
-            held_out = self._held_out(StratifiedShuffleSplit, problem.table)
+            held_out = self._held_out(problem, StratifiedShuffleSplit)
             return [draw_seed(generator)], held_out
-        held_out, seeds = self._held_out(StratifiedShuffleSplit, problem.table), []
+        held_out, seeds = self._held_out(problem, StratifiedShuffleSplit), []
         for class_seed in generator_for(self.random_state).randint(
             SEED_LIMIT, size=len(problem.parts)
         ):

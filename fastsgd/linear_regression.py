@@ -1,7 +1,6 @@
 """The textbook LinearRegression."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -9,22 +8,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd import _problems
-from fastsgd._descent import Descent
-from fastsgd._fitting import guard
+from fastsgd._estimators import problems
+from fastsgd._estimators.guarding import guard
+from fastsgd._estimators.linear_model import LinearRegressor
+from fastsgd._estimators.outcomes import REFITTED, one_curve, warn_of_rescue
+from fastsgd._estimators.parameters import check_parameters
+from fastsgd._estimators.problems import Problem
+from fastsgd._estimators.seeds import RandomStateLike, bit_generator_of, generator_for
 from fastsgd._inputs.features import refuse_dask, require_finite
 from fastsgd._inputs.targets import Floats
-from fastsgd._least_squares import least_squares
-from fastsgd._linear_model import LinearRegressor
-from fastsgd._parameters import check_parameters
-from fastsgd._problems import Problem
-from fastsgd._reporting import progress_bar, reporting
-from fastsgd._safeguard.verdict import REFITTED, explain
-from fastsgd._seeds import RandomStateLike, bit_generator_of, generator_for
-from fastsgd._shuffles import fresh_shuffle
-from fastsgd._table import Table
-from fastsgd._training import Model, Run, shared_passes, train
-from fastsgd.exceptions import RescueWarning
+from fastsgd._tables.table import Table
+from fastsgd._training.descent import Descent
+from fastsgd._training.least_squares import least_squares
+from fastsgd._training.reporting import progress_bar, reporting
+from fastsgd._training.sgd import Model, Run, shared_passes, train
+from fastsgd._training.shuffles import fresh_shuffle
+from fastsgd._warnings import ignoring_overflow
 from fastsgd.kernels.state import Recipe, Status
 
 _ETA, _STEPS = 0.01, 1e4
@@ -48,12 +47,14 @@ class LinearRegression(LinearRegressor):
         """The same as `fit_normal`."""
         return self.fit_normal(X, y)
 
+    @ignoring_overflow
     def fit_normal(self, X_train: Any, y_train: Any) -> Self:
         """Least squares, by a QR factorisation. Dependent columns are allowed."""
         refuse_dask(X_train)
-        problem = _problems.regression(X_train, y_train)
+        problem = problems.regression(X_train, y_train)
         return self._publish(problem, least_squares(problem.table), {"rescued_": False})
 
+    @ignoring_overflow
     def fit_gd(
         self,
         X_train: Any,
@@ -77,7 +78,7 @@ class LinearRegression(LinearRegressor):
             "progress": progress,
         }
         check_parameters("fit_gd", settings)
-        problem = _problems.regression(X_train, y_train)
+        problem = problems.regression(X_train, y_train)
         descent_on = partial(
             Descent, eta=float(eta), n_steps=math.ceil(n_iters), epsilon=float(epsilon)
         )
@@ -86,10 +87,7 @@ class LinearRegression(LinearRegressor):
             kept = part.subset(np.flatnonzero(~held_out))
             return descent_on(kept).run(kept).model.theta[None]
 
-        with (
-            np.errstate(all="ignore"),
-            progress_bar(progress, math.ceil(n_iters) * len(problem.parts), "step") as bar,
-        ):
+        with progress_bar(progress, math.ceil(n_iters) * len(problem.parts), "step") as bar:
             descent = descent_on(problem.table)
             runs = [descent.run(part, bar.update if progress else None) for part in problem.parts]
         if isinstance(problem.table, Table) and any(
@@ -102,6 +100,7 @@ class LinearRegression(LinearRegressor):
 
     fit_bgd = fit_gd
 
+    @ignoring_overflow
     def fit_sgd(
         self,
         X_train: Any,
@@ -129,7 +128,7 @@ class LinearRegression(LinearRegressor):
         }
         check_parameters("fit_sgd", {**settings, "safeguard": safeguard, "progress": progress})
         refuse_dask(X_train)
-        problem = _problems.regression(X_train, y_train)
+        problem = problems.regression(X_train, y_train)
         table, generator, n_epochs = problem.table, generator_for(random_state), math.ceil(n_iters)
         # The textbook's loss is the squared error, which is twice the kernel's.
         recipe = Recipe(
@@ -159,8 +158,7 @@ class LinearRegression(LinearRegressor):
                         [recipe] * len(group),
                         [Model(start)] * len(group),
                         shuffle,
-                        None,
-                        watcher,
+                        watcher=watcher,
                     )
         return self._finish(
             problem, runs, recipe, safeguard, (n_iters, t0, t1) == (_EPOCHS, _T0, _T1)
@@ -177,23 +175,18 @@ class LinearRegression(LinearRegressor):
     ) -> Self:
         thetas, rescues = np.array([run.model.theta for run in runs]), []
         for group, part, run in zip(problem.groups, problem.parts, runs, strict=True):
-            left_to_library = has_default_steps or run.status == Status.converged
             retrain = partial(repeat, part) if repeat else None
             if safeguard and (
-                rescue := guard(problem, group, recipe, [run], left_to_library, retrain)
+                rescue := guard(problem, group, recipe, [run], has_default_steps, retrain)
             ):
                 thetas[group] = rescue.thetas
                 rescues.append(rescue.blew_up)
         if rescues:
-            warnings.warn(
-                explain(problem.table, problem.names, any(rescues), REFITTED),
-                RescueWarning,
-                stacklevel=3,
-            )
+            warn_of_rescue(problem, any(rescues), REFITTED)
         curves = [2 * run.losses for run in runs]  # the kernels' loss is half the squared error
         fitted = {
             "rescued_": bool(rescues),
-            "loss_curve_": curves[0] if len(curves) == 1 else curves,
+            "loss_curve_": one_curve(problem, curves),
             "n_iter_": max(curve.size for curve in curves),
         }
         return self._publish(problem, thetas, fitted)

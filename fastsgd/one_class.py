@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
-from fastsgd import _problems
+from fastsgd._estimators import problems
+from fastsgd._estimators.parameters import ACCEPTED, one_of
+from fastsgd._estimators.problems import Problem
+from fastsgd._estimators.recipes import CLASS_LOSSES
+from fastsgd._estimators.seeds import RandomStateLike, draw_seed, generator_for, skip_seed
+from fastsgd._estimators.sgd_base import SGDEstimator
 from fastsgd._inputs.targets import Floats, as_initial
-from fastsgd._parameters import ACCEPTED, one_of
-from fastsgd._problems import Problem
-from fastsgd._recipes import CLASS_LOSSES
-from fastsgd._seeds import RandomStateLike, draw_seed, generator_for, skip_seed
-from fastsgd._sgd_estimator import SGDEstimator
-from fastsgd._shuffles import NONE_HELD_OUT
+from fastsgd._training.shuffles import NONE_HELD_OUT
 
 
 class SGDOneClassSVM(OutlierMixin, SGDEstimator):
@@ -97,9 +97,6 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
     def _bias(self) -> Any:
         return -self.offset_
 
-    def _intercepts_for_training(self, biases: NDArray[Any]) -> NDArray[Any]:
-        return 1 + biases
-
     def _fixed_settings(self) -> dict[str, Any]:
         return {
             "loss": "hinge",
@@ -114,7 +111,7 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
     def _problem(
         self, X: Any, y: Any, sample_weight: Any, may_be_weightless: bool, **options: Any
     ) -> Problem:
-        return _problems.one_class(X, sample_weight, may_be_weightless)
+        return problems.one_class(X, sample_weight, may_be_weightless)
 
     def _draw(self, problem: Problem) -> tuple[list[int], NDArray[np.bool_]]:
         seed = draw_seed(generator_for(self.random_state))

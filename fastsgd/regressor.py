@@ -6,14 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import ShuffleSplit
 
-from fastsgd import _problems
+from fastsgd._estimators import problems
+from fastsgd._estimators.linear_model import LinearRegressor
+from fastsgd._estimators.parameters import ACCEPTED, one_of
+from fastsgd._estimators.problems import Problem
+from fastsgd._estimators.recipes import DEFAULT_EPSILON, REGRESSION_LOSSES
+from fastsgd._estimators.seeds import (
+    RandomStateLike,
+    draw_seed,
+    generator_for,
+    is_shared,
+    skip_seed,
+)
+from fastsgd._estimators.sgd_base import SGDEstimator
 from fastsgd._inputs.targets import Floats
-from fastsgd._linear_model import LinearRegressor
-from fastsgd._parameters import ACCEPTED, one_of
-from fastsgd._problems import Problem
-from fastsgd._recipes import DEFAULT_EPSILON, REGRESSION_LOSSES
-from fastsgd._seeds import RandomStateLike, draw_seed, generator_for, is_shared, skip_seed
-from fastsgd._sgd_estimator import SGDEstimator
 
 
 class SGDRegressor(LinearRegressor, SGDEstimator):
@@ -113,10 +119,10 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
     def _problem(
         self, X: Any, y: Any, sample_weight: Any, may_be_weightless: bool, **options: Any
     ) -> Problem:
-        return _problems.regression(X, y, sample_weight, may_be_weightless)
+        return problems.regression(X, y, sample_weight, may_be_weightless)
 
     def _draw(self, problem: Problem) -> tuple[list[int], NDArray[np.bool_]]:
-        held_out = self._held_out(ShuffleSplit, problem.table)
+        held_out = self._held_out(problem, ShuffleSplit)
         generator = generator_for(self.random_state)
         seed = draw_seed(generator)
         if is_shared(self.random_state):

@@ -2,7 +2,6 @@
 
 import copy
 import time
-import warnings
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
@@ -16,14 +15,15 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 
+from fastsgd._estimators.parameters import check_parameters
+from fastsgd._estimators.search_results import Trial, tabulate
+from fastsgd._estimators.seeds import draw_seed
+from fastsgd._estimators.sgd_base import SGDEstimator
 from fastsgd._inputs.features import refuse_dask
 from fastsgd._inputs.sparse import check_structure
-from fastsgd._parameters import check_parameters
-from fastsgd._reporting import progress_bar
-from fastsgd._search_results import Trial, tabulate
-from fastsgd._seeds import draw_seed
-from fastsgd._sgd_estimator import SGDEstimator
 from fastsgd._threads import map_threads
+from fastsgd._training.reporting import progress_bar
+from fastsgd._warnings import warn
 from fastsgd.kernels.state import LANES
 from fastsgd.splitting import take_rows
 
@@ -232,9 +232,7 @@ class SGDSearchCV(GridSearchCV):
             return scorer(model, X, y)
         except ValueError as error:
             self._failed(error)
-            warnings.warn(
-                f"Scoring failed, and counts as {self.error_score}: {error}", stacklevel=2
-            )
+            warn(f"Scoring failed, and counts as {self.error_score}: {error}")
             return self.error_score
 
     def _conclude(
@@ -255,7 +253,7 @@ class SGDSearchCV(GridSearchCV):
             message = (
                 f"{len(errors)} fits failed out of {len(everything)}, and score {self.error_score}."
             )
-            warnings.warn(f"{message} The first: {errors[0]}", FitFailedWarning, stacklevel=3)
+            warn(f"{message} The first: {errors[0]}", FitFailedWarning)
         metrics = next(
             (list(trial.test) for trial in everything if isinstance(trial.test, dict)), None
         )

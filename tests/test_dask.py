@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import tables
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
-from fastsgd._dask import BlockTable
+from fastsgd._tables.dask_blocks import BlockTable
 from tests.processes import run_python
 
 pytestmark = pytest.mark.xdist_group("dask")
@@ -17,7 +17,11 @@ X, Y = tables.gaussian(4000, 6)
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster:
+    # With work stealing, Dask may choose to move a block, which would hide what a fit itself sends.
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        LocalCluster(n_workers=2, **options) as cluster,
+    ):
         yield cluster
 
 
@@ -66,7 +70,6 @@ def test_classifier(client, n_classes):
 
 def test_any_number_of_workers_gives_the_same_result(client):
     on_two = SGDRegressor(random_state=0).fit(*lazy(X, Y)).coef_
-    client.close()
     with dask.config.set(scheduler="synchronous"):
         assert_array_equal(SGDRegressor(random_state=0).fit(*lazy(X, Y)).coef_, on_two)
 

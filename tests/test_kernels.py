@@ -3,8 +3,8 @@ import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastsgd._passes import losses_and_slopes
-from fastsgd._shuffles import permutation
+from fastsgd._tables.passes import losses_and_slopes
+from fastsgd._training.shuffles import permutation
 from fastsgd.kernels.elementary import exp, log
 from fastsgd.kernels.losses import Loss, loss_and_slope
 from tests.oracles import class_loss, regression_loss

@@ -65,7 +65,7 @@ def test_malformed_sparse_matrices(small, container, spoil):
 def test_malformed_uncompressed_matrices(small, container, spoil):
     X, y = container(small[0]), small[1]
     spoil(X)
-    with pytest.raises(ValueError, match="index|malformed"):
+    with pytest.raises(ValueError, match=r"index|malformed"):
         SGDRegressor().fit(X, y)
 
 

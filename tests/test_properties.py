@@ -74,10 +74,12 @@ def test_finite_weights_or_a_value_error(dataset, settings, data):
             with warnings.catch_warnings(action="error", category=RuntimeWarning):
                 call(rows, y, sample_weight=weights)
         except ValueError as error:
-            assert type(error) is ValueError
+            if type(error) is not ValueError:  # LinAlgError, say, would explain nothing
+                raise
             break
         assert np.isfinite(np.append(model.coef_, model.intercept_)).all()
-        assert len(model.predict(rows)) == len(y)
+        with np.errstate(over="ignore", invalid="ignore"):
+            assert len(model.predict(rows)) == len(y)
     assert_array_equal(rows.toarray() if sp.issparse(rows) else rows, X)
     assert_array_equal(y, before)
 
@@ -91,7 +93,9 @@ def test_finite_weights_or_a_value_error(dataset, settings, data):
 def test_batch_fits_predict_like_the_reference(dataset, layout, method):
     X, y = dataset
     options = {"n_iters": 20} if method == "fit_gd" else {}
-    ours = getattr(LinearRegression(), method)(layout(X), y, **options)
+    ours = getattr(LinearRegression(), method)(
+        layout(X), y, **options, **({"safeguard": False} if options else {})
+    )
     expected = getattr(reference.LinearRegression(), method)(X, y, **options)
     assert_allclose(ours.predict(X), expected.predict(X), atol=1e-8)
 

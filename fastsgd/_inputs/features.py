@@ -17,6 +17,7 @@ from fastsgd.kernels.rows import DenseRows, Rows, SparseRows
 
 SIZE_LIMIT = 2**31 - 1
 FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in FLOATS}
 
 
 class Features(NamedTuple):

@@ -37,7 +37,7 @@ def as_scipy(rows: SparseRows) -> Any:
 
 def read_only(array: NDArray[Any], dtype: Any = np.float64) -> NDArray[Any]:
     """A C-ordered view that cannot be written: Numba compiles anew for any other kind."""
-    view = np.require(array, dtype, "CAE").view()
+    view = np.require(np.asarray(array), dtype, ["C", "A"]).view()
     view.flags.writeable = False
     return view
 
@@ -50,6 +50,8 @@ def _checked_structure(X: Any, n_lines: int, line_length: int) -> tuple[Any, Any
     """The indices and the pointers of a compressed matrix, and whether each line's indices rise."""
     if any(array.ndim != 1 or array.dtype.kind not in "iu" for array in (X.indices, X.indptr)):
         raise _malformed(X, "indices and indptr must be 1-D arrays of integers")
+    if X.data.ndim != (3 if X.format == "bsr" else 1):
+        raise _malformed(X, "data has the wrong number of dimensions")
     dtype = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
     starts = read_only(X.indptr, dtype)
     if starts.size != n_lines + 1 or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
@@ -74,4 +76,10 @@ def check_structure(X: Any) -> None:
     elif X.format == "bsr":
         _checked_structure(X, n_rows // X.blocksize[0], n_columns // X.blocksize[1])
     elif X.format == "coo":
-        sp.coo_array((X.data, X.coords), shape=X.shape)  # the constructor checks bounds
+        sp.coo_array((X.data, X.coords), shape=X.shape)  # these constructors check their input
+    elif X.format == "dia":
+        sp.dia_array((X.data, X.offsets), shape=X.shape)
+    elif X.format == "lil":
+        lengths = [*map(len, X.rows)]
+        if len(lengths) != n_rows or lengths != [*map(len, X.data)]:
+            raise _malformed(X, "rows and data must have lists of equal length for each row")

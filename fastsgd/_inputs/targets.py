@@ -1,6 +1,5 @@
 """y, sample weights and starting weights."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target
+
+from fastsgd._warnings import warn
 
 Floats = NDArray[np.float64]
 
@@ -47,7 +48,7 @@ def check_length(values: Any, n_rows: int) -> None:
         )
 
 
-def as_targets(y: Any, n_rows: int, warn: bool = True) -> Floats:
+def as_targets(y: Any, n_rows: int, warns: bool = True) -> Floats:
     """Regression targets: 1-D, or 2-D with at least two columns."""
     require_y(y)
     targets = _as_floats(y, "y")
@@ -57,9 +58,9 @@ def as_targets(y: Any, n_rows: int, warn: bool = True) -> Floats:
         )
     check_length(targets, n_rows)
     if targets.shape[1:] == (1,):
-        if warn:
+        if warns:
             message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-            warnings.warn(message, DataConversionWarning, stacklevel=2)
+            warn(message, DataConversionWarning)
         return targets.reshape(-1)
     return targets
 

@@ -9,7 +9,7 @@ from scipy.optimize import Bounds
 
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.objective import Objective
-from fastsgd._statistics import covariance, moments
+from fastsgd._tables.statistics import covariance, moments
 
 
 class Scaled:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastsgd import _passes
 from fastsgd._inputs.targets import Floats
-from fastsgd._passes import GRADIENT, LOSS, SQUARED_SLOPE
+from fastsgd._tables import passes
+from fastsgd._tables.passes import GRADIENT, LOSS, SQUARED_SLOPE
 from fastsgd.kernels.batch import Selection
 from fastsgd.kernels.examples import Examples
 from fastsgd.kernels.losses import Loss
@@ -53,7 +53,7 @@ class Objective:
         self, theta: Floats, rounding: float = 0.0, with_gradient: bool = False
     ) -> Floats:
         arguments = self.loss, self.epsilon, theta, rounding, with_gradient
-        return self.table.total(_passes.loss_sums, *arguments) / self.table.n_rows
+        return self.table.total(passes.loss_sums, *arguments) / self.table.n_rows
 
     def evaluate(
         self, theta: Floats, rounding: float = 0.0, with_gradient: bool = False
@@ -73,7 +73,7 @@ class Objective:
         """The better of the mean and the median; if that fits perfectly, zero sets the scale."""
         if self._constant is None:
             is_squared = self.loss == Loss.squared_error
-            weight, mean, _, median = self.table.total(_passes.target_sums, not is_squared)
+            weight, mean, _, median = self.table.total(passes.target_sums, not is_squared)
             options = [mean / weight] if is_squared else [mean / weight, median / weight]
             results = [(self.loss_sums(np.array([option])), option) for option in options]
             sums, intercept = min(results, key=lambda result: result[0][LOSS])
@@ -98,11 +98,11 @@ class Regression(NamedTuple):
     def row_errors(self, thetas: Floats) -> Floats:
         (objective,) = self.objectives
         examples, selection = objective.table.examples, objective.table.selection
-        targets, weights = _passes.targets_and_weights(examples, selection)
-        predicted = _passes.predictions(examples.rows, selection, thetas).ravel()
+        targets, weights = passes.targets_and_weights(examples, selection)
+        predicted = passes.predictions(examples.rows, selection, thetas).ravel()
         return (
             weights
-            * _passes.losses_and_slopes(objective.loss, objective.epsilon, targets, predicted)[0]
+            * passes.losses_and_slopes(objective.loss, objective.epsilon, targets, predicted)[0]
         )
 
 
@@ -110,9 +110,9 @@ def _mistakes(
     examples: Examples, selection: Selection, thetas: Floats, class_weights: Floats
 ) -> Floats:
     """Two lines: each row's weight if it is misclassified, and its weight."""
-    classes, weights = _passes.targets_and_weights(examples, selection)
+    classes, weights = passes.targets_and_weights(examples, selection)
     weights *= class_weights[classes.astype(np.intp)]
-    wrong = _passes.winning_class(_passes.predictions(examples.rows, selection, thetas)) != classes
+    wrong = passes.winning_class(passes.predictions(examples.rows, selection, thetas)) != classes
     return np.array([weights * wrong, weights])
 
 

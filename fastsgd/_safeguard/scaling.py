@@ -4,11 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastsgd import _passes
 from fastsgd._inputs.targets import Floats
-from fastsgd._statistics import WIDEST_FOR_COVARIANCE, covariance, moments
-from fastsgd._table import Summable
-from fastsgd._training import Model
+from fastsgd._tables import passes
+from fastsgd._tables.statistics import WIDEST_FOR_COVARIANCE, covariance, moments
+from fastsgd._tables.table import Summable
+from fastsgd._training.sgd import Model
 from fastsgd.kernels.losses import Loss
 from fastsgd.kernels.state import Recipe
 
@@ -30,11 +30,11 @@ class Scaling(NamedTuple):
             table.n_columns <= WIDEST_FOR_COVARIANCE,
         )
         (weight, mean, variance), products = moments(table), None
-        sums = table.total(_passes.target_sums)[:3]
+        sums = table.total(passes.target_sums)[:3]
         if is_narrow and recipe.loss == Loss.squared_error and not (recipe.l1 or is_class):
             mean_model = np.append(np.zeros_like(mean), sums[1] / weight)
-            gradient = table.total(_passes.loss_sums, recipe.loss, 0.0, mean_model, 0.0, True)[
-                _passes.GRADIENT
+            gradient = table.total(passes.loss_sums, recipe.loss, 0.0, mean_model, 0.0, True)[
+                passes.GRADIENT
             ]
             products = np.column_stack(
                 [covariance(table), (gradient[-1] * mean - gradient[:-1]) / weight]

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from fastsgd import _passes
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.objective import Classification, Objective, Regression, Task
 from fastsgd._safeguard.solver import optimum
+from fastsgd._tables import passes
 from fastsgd.kernels.losses import Loss
 
 SOUND = 0.07
@@ -41,7 +41,7 @@ def _local_curvature(
     predicted = block @ theta
     window = 0.5 if is_class else 0.5 * np.median(np.abs(predicted - targets))
     above, below = (
-        _passes.losses_and_slopes(loss, epsilon, targets, predicted + side)[1]
+        passes.losses_and_slopes(loss, epsilon, targets, predicted + side)[1]
         for side in (window, -window)
     )
     return (above - below) / (2 * window)
@@ -58,7 +58,7 @@ def newton_gain(
         if is_squared
         else partial(_local_curvature, objective.loss, objective.epsilon, is_class, theta)
     )
-    hessian = table.total(_passes.gram, np.zeros(n_columns), reweigh) / table.n_rows
+    hessian = table.total(passes.gram, np.zeros(n_columns), reweigh) / table.n_rows
     diagonal = hessian.reshape(-1)[:: n_columns + 2]
     diagonal *= 1 + 1e-12  # for collinear columns
     diagonal += 1e-300  # for empty ones

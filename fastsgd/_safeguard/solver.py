@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.coordinates import Scaled, Split, Whitened
 from fastsgd._safeguard.objective import Objective, Task
-from fastsgd._statistics import WIDEST_FOR_COVARIANCE
+from fastsgd._tables.statistics import WIDEST_FOR_COVARIANCE
 from fastsgd.kernels.losses import Loss
 
 _CORNERED = Loss.huber, Loss.epsilon_insensitive, Loss.hinge

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastsgd import _passes
 from fastsgd._inputs.features import as_rows
 from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.scaling import Scaling
-from fastsgd._safeguard.verdict import is_ruined, unweighted_loss
-from fastsgd._shuffles import permutation, repeated_shuffle
-from fastsgd._table import Table
-from fastsgd._training import Model, Run, train
+from fastsgd._safeguard.verdict import typical_loss
+from fastsgd._tables import passes
+from fastsgd._tables.table import Table
+from fastsgd._training.sgd import Model, Run, train
+from fastsgd._training.shuffles import permutation, repeated_shuffle
 from fastsgd.kernels.batch import Selection
 from fastsgd.kernels.examples import NO_CLASS, Examples
 from fastsgd.kernels.losses import Loss
@@ -32,20 +32,14 @@ LOSS_FACTOR = 10.0
 CLASS_LOSS_LIMIT = 1e12
 """A classifier's scores have no natural size, so only a runaway loss counts."""
 
-RESTARTED = (
-    "The weights were dropped, and the stream goes on with steps that ignore the columns' scale."
-)
-
 _RATE, _POWER = 0.1, 0.25
 _STEP_CAP = 0.5  # half of the step that fits a row exactly, so that no loss overshoots
 
 
-def has_blown_up(table: Table, recipe: Recipe, run: Run, zero_loss: float, largest: float) -> bool:
-    if is_ruined(run, largest):
-        return True
+def has_blown_up(table: Table, recipe: Recipe, run: Run, zero_loss: float) -> bool:
     if not run.overshot:
         return False
-    loss = unweighted_loss(table, recipe, run.model.theta)
+    loss = typical_loss(table, recipe, run.model.theta)
     if table.examples.positive != NO_CLASS:
         return not max(loss, run.losses[-1]) <= CLASS_LOSS_LIMIT
     return not loss <= LOSS_FACTOR * zero_loss
@@ -87,10 +81,10 @@ def _standardised(
         yield examples._replace(rows=rows._replace(values=values)), seed
         return
     shuffled = Selection(permutation(rows.n_rows, seed), 0, rows.n_rows)
-    for part, block in _passes.dense_blocks(rows, shuffled, scaling.centre):
+    for part, block in passes.dense_blocks(rows, shuffled, scaling.centre):
         piece = as_rows(block[:, :-1] * factors)
         yield (
-            Table.of(piece, *map(read_only, _passes.targets_and_weights(examples, part))).examples,
+            Table.of(piece, *map(read_only, passes.targets_and_weights(examples, part))).examples,
             None,
         )
 
@@ -115,14 +109,14 @@ def _newton_step(recipe: Recipe, scaling: Scaling, products: Floats, theta: Floa
 def learn(table: Table, recipe: Recipe, scaling: Scaling, model: Model, seed: int | None) -> Run:
     """One pass over a chunk, with `model` in the coordinates of `scaling`."""
     if scaling.covariance is not None:
-        loss_before = unweighted_loss(table, recipe, scaling.to_raw(model.published))
+        loss_before = typical_loss(table, recipe, scaling.to_raw(model.published))
         model = scaling.settled_at(
             _newton_step(recipe, scaling, scaling.covariance, model.published)
         )
         return Run(model, Status.out_of_epochs, np.array([loss_before]))
-    recipe, loss = _scale_free(recipe, scaling, table.examples.positive != NO_CLASS), 0.0
+    recipe, loss = _scale_free(recipe, scaling, table.examples.positive != NO_CLASS), np.zeros(1)
     for examples, piece_seed in _standardised(table, scaling, seed):
         n_rows = examples.rows.n_rows
         (run,) = train(examples, [recipe], [model], repeated_shuffle(n_rows, piece_seed))
         model, loss = run.model, loss + np.nan_to_num(run.losses) * (n_rows / table.n_rows)
-    return Run(model, run.status, np.asarray(loss))
+    return Run(model, run.status, loss)

@@ -1,21 +1,18 @@
 """Whether a finished fit is left alone or replaced by the optimum."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd import _passes
-from fastsgd._inputs.features import column_label
-from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.held_out import Retrain, optimum_generalises
 from fastsgd._safeguard.objective import Regression, Task
 from fastsgd._safeguard.screen import SOUND, is_sound
 from fastsgd._safeguard.solver import optimum
-from fastsgd._statistics import moments
-from fastsgd._table import Summable, Table
-from fastsgd._training import Run
+from fastsgd._tables import passes
+from fastsgd._tables.table import Summable
+from fastsgd._training.sgd import Run
 from fastsgd.kernels.losses import Loss
 from fastsgd.kernels.state import Recipe, Status
 
@@ -28,19 +25,15 @@ class Rescue(NamedTuple):
     blew_up: bool
 
 
-def unweighted_loss(table: Table, recipe: Recipe, theta: Floats = _ZERO_MODEL) -> float:
-    """The mean loss of the rows that have any weight, as the per-sample loop reckons it."""
-    weights, n_rows = table.examples.weights, table.n_rows
-    if weights.size:
-        table, n_rows = table.viewed(weights=read_only(weights > 0)), np.count_nonzero(weights)
-    return float(
-        table.total(_passes.loss_sums, recipe.loss, recipe.epsilon, theta)[_passes.LOSS] / n_rows
-    )
+def typical_loss(table: Summable, recipe: Recipe, theta: Floats = _ZERO_MODEL) -> float:
+    """The loss of `theta`, averaged by weight."""
+    sums = table.total(passes.loss_sums, recipe.loss, recipe.epsilon, theta)
+    return float(sums[passes.LOSS] / sums[passes.WEIGHT])
 
 
-def hopeless_loss(table: Table, recipe: Recipe) -> float:
+def hopeless_loss(table: Summable, recipe: Recipe) -> float:
     """The loss above which a regression under a stop rule is not worth finishing."""
-    return _HOPELESS * unweighted_loss(table, recipe) or np.inf
+    return _HOPELESS * typical_loss(table, recipe) or np.inf
 
 
 def is_ruined(run: Run, largest: float = np.inf) -> bool:
@@ -49,12 +42,16 @@ def is_ruined(run: Run, largest: float = np.inf) -> bool:
     return failed or not np.abs(run.model.published).max() < largest
 
 
-def needs_review(recipe: Recipe, runs: Sequence[Run], left_to_library: bool) -> bool:
-    # Long steps are how these two losses are normally run, and cannot feed on themselves.
+def needs_review(recipe: Recipe, runs: Sequence[Run], has_default_steps: bool) -> bool:
+    """Whether the runs were unstable, or ended when the library, not the caller, said so."""
+    if any(is_ruined(run) or run.is_approximate for run in runs):
+        return True
+    library_ended = has_default_steps or any(run.status == Status.converged for run in runs)
+    if library_ended and runs[0].validation_scores is None:
+        return True
+    # Long steps are how these two losses are normally run, and they cannot feed on themselves.
     can_run_away = recipe.loss not in (Loss.hinge, Loss.perceptron)
-    return left_to_library or any(
-        (run.overshot and can_run_away) or run.is_approximate or is_ruined(run) for run in runs
-    )
+    return (library_ended or can_run_away) and any(run.overshot for run in runs)
 
 
 def review(task: Task, runs: Sequence[Run], retrain: Retrain) -> Rescue | None:
@@ -74,21 +71,3 @@ def review(task: Task, runs: Sequence[Run], retrain: Retrain) -> Rescue | None:
     if is_worthless or optimum_generalises(task, plain, retrain, needs_proof=not overshot):
         return Rescue(best, blew_up=overshot)
     return None
-
-
-def explain(table: Summable, names: Any, blew_up: bool, remedy: str) -> str:
-    """The warning's text. It names a column that is far larger than the others."""
-    _, mean, variance = moments(table)
-    sizes = np.hypot(mean, np.sqrt(variance))
-    column, culprit = int(sizes.argmax()), ""
-    if blew_up and sizes[column] > 10 and (sizes.size == 1 or sizes[column] > 3 * np.median(sizes)):
-        culprit = f" Column {column_label(column, names)} has values of about {sizes[column]:.3g}."
-    happened = (
-        "was unstable: its steps were too large for these rows"
-        if blew_up
-        else "stalled far from the optimum"
-    )
-    return f"Plain gradient descent {happened}.{culprit} {remedy} safeguard=False keeps the plain result."
-
-
-REFITTED = "The model was refitted by minimising the same objective with L-BFGS-B."

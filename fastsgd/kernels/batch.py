@@ -49,12 +49,12 @@ def sum_losses(
     coef: Floats,
     intercept: float,
     gradient: Floats,
-) -> tuple[float, float, float]:
-    """The batch gradient. Returns the weighted sums of the loss, its slope and the slope squared.
+) -> tuple[float, float, float, float]:
+    """The batch gradient. Returns the weighted sums of the loss, 1, the slope and its square.
 
     An empty `coef` stands for zeros, and an empty `gradient` is not filled.
     """
-    losses = slopes = squared_slopes = 0.0
+    losses = weights = slopes = squared_slopes = 0.0
     for position in range(selection.start, selection.stop):
         row = (
             _fetch_row(examples.rows, selection, position)
@@ -66,11 +66,12 @@ def sum_losses(
         value, slope = loss_and_slope(loss, epsilon, rounding, target, prediction)
         if weight != 0.0:
             losses += weight * value
+            weights += weight
             slopes += weight * slope
             squared_slopes += weight * slope * slope
             if gradient.size:
                 add_row(examples.rows, row, weight * slope, gradient)
-    return losses, slopes, squared_slopes
+    return losses, weights, slopes, squared_slopes
 
 
 @kernel

@@ -81,6 +81,6 @@ _SHARED = [
     ("epoch", "i8"),
 ]
 STATE_DTYPES = {
-    lanes: np.dtype([(name, "f8", (lanes,)) for name in _PER_MODEL] + _SHARED)  # type: ignore[arg-type]
+    lanes: np.dtype([(name, "f8", (lanes,)) for name in _PER_MODEL] + _SHARED)
     for lanes in (1, LANES)
 }

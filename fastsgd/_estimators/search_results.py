@@ -53,9 +53,8 @@ def tabulate(
 def _parameter_column(name: str, candidates: list[dict[str, Any]]) -> Any:
     values = {at: candidate[name] for at, candidate in enumerate(candidates) if name in candidate}
     is_numeric = all(isinstance(value, (int, float, np.number)) for value in values.values())
-    column = np.ma.masked_all(
-        len(candidates), np.array([*values.values()]).dtype if is_numeric else object
-    )
+    dtype = np.array([*values.values()]).dtype if is_numeric else object
+    column = np.ma.array(np.zeros(len(candidates), dtype), mask=True)
     for at, value in values.items():
         column[at] = value
     return column

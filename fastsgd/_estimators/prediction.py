@@ -10,8 +10,9 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from fastsgd._inputs.features import as_dense, as_rows, require_finite
 from fastsgd._inputs.targets import Floats, as_labels, as_targets, as_weights
-from fastsgd._table import ALL_ROWS
+from fastsgd._tables.table import ALL_ROWS
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
+from fastsgd._warnings import ignoring_overflow
 from fastsgd.kernels.batch import Selection, predict_rows
 from fastsgd.kernels.rows import Rows
 
@@ -24,6 +25,7 @@ def as_predictable(X: Any) -> Any:
     return as_rows(X) if sp.issparse(X) else as_dense(X)
 
 
+@ignoring_overflow
 def linear_scores(
     data: Any, coefs: NDArray[Any], intercepts: NDArray[Any], names: Any
 ) -> NDArray[Any]:
@@ -40,10 +42,9 @@ def linear_scores(
         scores = np.empty((len(data), len(coefs)), dtype)
         # In blocks, since a float32 X is widened to meet float64 weights.
         whole = np.result_type(data, coefs) == data.dtype
-        with np.errstate(all="ignore"):
-            for start, stop in [(0, len(data))] if whole else blocks(*data.shape):
-                np.add(data[start:stop] @ coefs.T, intercepts, out=scores[start:stop])
-            is_finite = math.isfinite(scores.sum())
+        for start, stop in [(0, len(data))] if whole else blocks(*data.shape):
+            np.add(data[start:stop] @ coefs.T, intercepts, out=scores[start:stop])
+        is_finite = math.isfinite(scores.sum())
     else:
         scores, is_finite = _kernel_scores(as_rows(data) if is_dense else data, coefs, intercepts)
     if not is_finite:
@@ -55,7 +56,7 @@ def _kernel_scores(
     rows: Rows, coefs: NDArray[Any], intercepts: NDArray[Any]
 ) -> tuple[Floats, bool]:
     scores = np.empty((rows.n_rows, len(coefs)))
-    coefs, intercepts = np.require(coefs, np.float64, "CAWE"), np.array(intercepts, np.float64)
+    coefs, intercepts = np.require(coefs, np.float64, ["C", "A", "W"]), np.array(intercepts, np.float64)
 
     def predict_block(block: tuple[int, int]) -> Any:
         return predict_rows(
@@ -69,7 +70,7 @@ def _kernel_scores(
 
 
 def r_squared(y: Any, predicted: NDArray[Any], sample_weight: Any) -> float:
-    targets = as_targets(y, len(predicted), warn=False)
+    targets = as_targets(y, len(predicted), warns=False)
     if sample_weight is None and targets.shape == predicted.shape == (len(targets),):
         deviations = targets - targets.mean()
         spread = np.einsum("i,i", deviations, deviations)

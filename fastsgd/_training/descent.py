@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd import _passes
 from fastsgd._inputs.features import as_rows
 from fastsgd._inputs.targets import Floats
-from fastsgd._passes import GRADIENT, LOSS
-from fastsgd._table import Summable, Table
+from fastsgd._tables import passes
+from fastsgd._tables.passes import GRADIENT, LOSS
+from fastsgd._tables.table import Summable, Table
 from fastsgd._threads import BLOCK_ENTRIES, blocks
-from fastsgd._training import Model, Run
+from fastsgd._training.sgd import Model, Run
 from fastsgd.kernels.descent import relax
 from fastsgd.kernels.losses import Loss
 from fastsgd.kernels.rows import Rows
@@ -40,7 +40,7 @@ class Descent:
             product = (
                 _row_products(table)
                 if self._on_residuals
-                else table.total(_passes.gram, np.zeros(n_columns))
+                else table.total(passes.gram, np.zeros(n_columns))
             )
             self._matrix = as_rows(product)
 
@@ -76,7 +76,7 @@ class Descent:
         matrix: Any = self._matrix
         vectors, left = np.zeros((3, matrix.n_rows)), self._n_steps
         if self._on_residuals:
-            vectors[0] = -_passes.targets_and_weights(part.examples, part.selection)[0]
+            vectors[0] = -passes.targets_and_weights(part.examples, part.selection)[0]
         else:
             vectors[0] = gradient
         while True:
@@ -105,7 +105,7 @@ class Descent:
 
 def _error_and_gradient(part: Summable, theta: Floats) -> tuple[float, Floats]:
     """The summed squared error, and Aᵀ(Aθ - y)."""
-    sums = part.total(_passes.loss_sums, Loss.squared_error.value, 0.0, theta, 0.0, True)
+    sums = part.total(passes.loss_sums, Loss.squared_error.value, 0.0, theta, 0.0, True)
     return 2 * sums[LOSS], sums[GRADIENT]
 
 

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
+from fastsgd._estimators.prediction import as_predictable, linear_scores, r_squared
 from fastsgd._inputs.features import FLOATS, is_dask
-from fastsgd._prediction import as_predictable, linear_scores, r_squared
 
 FORMAT_VERSION = 1
 
@@ -68,7 +68,7 @@ class LinearModel(BaseEstimator):
             and coef.shape[-1:] == X.shape[1:]
         ):
             scores = coef.dot(X[0]) + self._bias() if coef.ndim == 2 else X.dot(coef) + self._bias()
-            if scores.ndim == 1 and math.isfinite(sum(scores.tolist())):
+            if scores.shape == (coef.size // X.size,) and math.isfinite(sum(scores.tolist())):
                 return scores if scores.size == 1 else scores[None]
 
         coefs, intercepts = self._weights()
@@ -80,7 +80,7 @@ class LinearModel(BaseEstimator):
         return scores.reshape(-1) if len(coefs) == 1 else scores
 
     def _lazily(self, method: str, X: Any) -> Any:
-        from fastsgd._dask import map_method
+        from fastsgd._tables.dask_blocks import map_method
 
         return map_method(self, method, X)
 
@@ -131,7 +131,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         if is_dask(X):
-            from fastsgd._dask import r_squared as lazy_r_squared
+            from fastsgd._tables.dask_blocks import r_squared as lazy_r_squared
 
             return lazy_r_squared(y, self.predict(X), sample_weight)
         return r_squared(y, self.predict(X), sample_weight)

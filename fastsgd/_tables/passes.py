@@ -14,7 +14,7 @@ from fastsgd.kernels.rows import Rows, padded
 
 _DENSE_BLOCK_ENTRIES = 2**17
 
-LOSS, SQUARED_SLOPE, GRADIENT = 0, 1, slice(2, None)
+LOSS, WEIGHT, SQUARED_SLOPE, GRADIENT = 0, 1, 2, slice(3, None)
 
 
 def loss_sums(
@@ -26,14 +26,14 @@ def loss_sums(
     rounding: float = 0.0,
     with_gradient: bool = False,
 ) -> Floats:
-    """Indexed by LOSS, SQUARED_SLOPE and GRADIENT. A `theta` of one number is a constant model."""
+    """Indexed by LOSS, WEIGHT, SQUARED_SLOPE and GRADIENT. A `theta` of one number is a constant model."""
     n_columns = theta.size - 1 if with_gradient else 0
-    sums = np.zeros(padded(n_columns) + 3)
-    sums[LOSS], slopes, sums[SQUARED_SLOPE] = batch.sum_losses(
-        examples, selection, loss, epsilon, rounding, theta[:-1], theta[-1], sums[2:-1]
+    sums = np.zeros(padded(n_columns) + 4)
+    sums[LOSS], sums[WEIGHT], slopes, sums[SQUARED_SLOPE] = batch.sum_losses(
+        examples, selection, loss, epsilon, rounding, theta[:-1], theta[-1], sums[3:-1]
     )
-    sums[2 + n_columns] = slopes
-    return sums[: 3 + n_columns]
+    sums[3 + n_columns] = slopes
+    return sums[: 4 + n_columns]
 
 
 def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd._training import Run
+from fastsgd._training.sgd import Run
 from fastsgd.kernels.state import Status
 
 
@@ -28,13 +28,13 @@ class Reporter:
     def __init__(self, verbose: bool, bar: Any) -> None:
         self.every_epoch, self._bar, self._started = verbose, bar, time.perf_counter()
 
-    def epochs_ended(self, count: int, describe: Callable[[], tuple[Run, float]]) -> None:
+    def epochs_ended(self, count: int, run: Run | None) -> None:
         if self._bar is not None:
             self._bar.update(count)
-        if self.every_epoch:
-            print(self._lines(*describe()))
+        if run:
+            print(self._lines(run))
 
-    def _lines(self, run: Run, objective: float) -> str:
+    def _lines(self, run: Run) -> str:
         coef, seconds = run.model.theta[:-1], time.perf_counter() - self._started
         score = (
             ""
@@ -45,7 +45,7 @@ class Reporter:
             f"-- Epoch {run.losses.size}",
             f"Norm: {np.hypot.reduce(coef, initial=0):.2f}, NNZs: {np.count_nonzero(coef)}, "
             f"Bias: {run.model.theta[-1]:.6f}, T: {run.model.steps:.0f}, "
-            f"Avg. loss: {run.losses[-1]:f}, Objective: {objective:f}{score}",
+            f"Avg. loss: {run.losses[-1]:f}, Objective: {run.objective:f}{score}",
             f"Total training time: {seconds:.2f} seconds.",
         ]
         if run.status == Status.converged:

@@ -9,9 +9,10 @@ from sklearn.utils.class_weight import compute_class_weight
 from fastsgd._inputs.features import as_features, is_dask
 from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats, as_weights
-from fastsgd._passes import targets_and_weights
 from fastsgd._safeguard.objective import Classification, Objective, Regression, Task
-from fastsgd._table import Table, class_table, regression_table
+from fastsgd._safeguard.scaling import Scaling
+from fastsgd._tables.passes import targets_and_weights
+from fastsgd._tables.table import Table, class_table, regression_table
 from fastsgd.kernels.batch import Selection
 from fastsgd.kernels.examples import Examples
 from fastsgd.kernels.state import Recipe
@@ -38,13 +39,18 @@ class Problem(NamedTuple):
             return Regression(objectives)
         return Classification(objectives, self.table, self.class_weights)
 
+    def scaling(self, group: slice, recipe: Recipe) -> Scaling:
+        is_class = self.classes is not None
+        table = self.table if is_class else self.parts[group.start]
+        return Scaling.of(table, recipe, self.table.is_sparse, is_class)
+
 
 def regression(
     X: Any, y: Any, sample_weight: Any = None, may_be_weightless: bool = False
 ) -> Problem:
     table: Any
     if is_dask(X):
-        from fastsgd._dask import BlockTable
+        from fastsgd._tables.dask_blocks import BlockTable
 
         table, names = BlockTable.of(X, y, sample_weight, is_classification=False)[0], None
     else:
@@ -59,7 +65,7 @@ def classification(
 ) -> Problem:
     table: Any
     if is_dask(X):
-        from fastsgd._dask import BlockTable
+        from fastsgd._tables.dask_blocks import BlockTable
 
         (table, classes), names = BlockTable.of(X, y, sample_weight, is_classification=True), None
     else:

@@ -3,11 +3,11 @@
 import numpy as np
 import scipy.linalg
 
-from fastsgd import _passes
 from fastsgd._inputs.features import require_finite
 from fastsgd._inputs.targets import Floats
-from fastsgd._statistics import moments
-from fastsgd._table import Table
+from fastsgd._tables import passes
+from fastsgd._tables.statistics import moments
+from fastsgd._tables.table import Table
 
 _MOST_DENSE_ENTRIES = 2**27
 # Exact dependence leaves singular values near 1e-16; NIST's Filip set has real ones near 1e-10.
@@ -37,7 +37,7 @@ def least_squares(table: Table) -> Floats:
 
     # The triangle of [A, y] holds both R and Qᵀy, and can be grown a block of rows at a time.
     triangle = np.empty((0, n_columns + 1 + table.n_targets))
-    for part, block in _passes.dense_blocks(rows, table.selection, mean):
+    for part, block in passes.dense_blocks(rows, table.selection, mean):
         stack = np.empty((len(triangle) + len(block), triangle.shape[1]), order="F")
         stack[: len(triangle)] = triangle
         np.multiply(block, factors, out=stack[len(triangle) :, : n_columns + 1])
@@ -61,7 +61,7 @@ def _residual_products(table: Table, mean: Floats, thetas: Floats) -> Floats:
     """(y - Aθ)ᵀA for the centred A, in extended precision where the platform has it."""
     targets = table.examples.targets.reshape(table.n_rows, -1)
     products = np.zeros(thetas.shape, np.longdouble)
-    for part, block in _passes.dense_blocks(table.examples.rows, table.selection, 0 * mean):
+    for part, block in passes.dense_blocks(table.examples.rows, table.selection, 0 * mean):
         centred = block.astype(np.longdouble) - np.append(mean, 0.0)
         products += (targets[part.start : part.stop] - centred @ thetas.T).T @ centred
     return products.astype(np.float64)

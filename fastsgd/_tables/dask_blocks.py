@@ -7,7 +7,6 @@ seed, so the number of workers never shows in a result.
 import copy
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Self
@@ -16,12 +15,13 @@ import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
-from distributed import get_client
+from dask.base import get_scheduler
 
-from fastsgd import _passes
 from fastsgd._inputs.features import check_shape, require_finite
 from fastsgd._inputs.targets import as_labels, check_length, distinct, require_y
-from fastsgd._table import Table, class_table, regression_table
+from fastsgd._tables import passes
+from fastsgd._tables.table import Table, class_table, regression_table
+from fastsgd._warnings import ignoring_overflow
 from fastsgd.kernels.batch import Selection
 from fastsgd.kernels.examples import Examples
 
@@ -58,19 +58,19 @@ def _examples(X: Any, y: Any, weights: Any, classes: Any) -> Examples:
 
 def _checked_weight(examples: Examples, selection: Selection) -> float:
     require_finite(examples.rows)
-    return _passes.target_sums(examples, selection)[0]
+    return passes.target_sums(examples, selection)[0]
 
 
+@ignoring_overflow
 def _on_block(
     function: Callable[..., Any], changes: dict[str, Any], examples: Examples, number: int
 ) -> Any:
-    with np.errstate(all="ignore"):
-        return function(Table(examples._replace(**changes)), number)
+    return function(Table(examples._replace(**changes)), number)
 
 
+@ignoring_overflow
 def _add(*terms: Any) -> Any:
-    with np.errstate(all="ignore"):
-        return reduce(operator.add, terms)
+    return reduce(operator.add, terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +108,11 @@ class BlockTable:
         prepare = dask.delayed(partial(_examples, classes=classes), name="fastsgd-examples")
         blocks = [prepare(*piece) for piece in pieces]
         # A cluster keeps the blocks, spilling as it must. Without one, each pass reads them again.
-        with suppress(ValueError):
-            blocks = get_client().persist(blocks)
+        if hasattr(getattr(get_scheduler(), "__self__", None), "persist"):
+            blocks = dask.persist(*blocks, optimize_graph=False)
         dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
         n_targets = y.shape[1] if y.ndim == 2 else 1
-        table = cls(blocks, *X.shape, n_targets, dtype, sp.issparse(da.utils.meta_from_array(X)))
+        table = cls(blocks, len(X), X.shape[1], n_targets, dtype, sp.issparse(da.utils.meta_from_array(X)))
         if not table.total(_checked_weight):
             raise ValueError("Sample weights must contain at least one non-zero number.")
         return table, classes

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastsgd._inputs.features import require_finite
 from fastsgd._inputs.targets import Floats
-from fastsgd._shuffles import Shuffle
 from fastsgd._threads import check_cancelled
+from fastsgd._training.shuffles import Shuffle
 from fastsgd.kernels.epochs import judge_score, run_epochs, settle_l1
 from fastsgd.kernels.examples import Examples
 from fastsgd.kernels.losses import curvature
@@ -54,6 +54,7 @@ class Run:
     losses: Floats  # the mean loss of each epoch
     overshot: bool = False
     overshoots_still: bool = False  # at the final step size
+    objective: float = math.nan  # of the last epoch
     validation_scores: Floats | None = None
     is_approximate: bool = False  # it only imitates a sequential run
 
@@ -61,8 +62,8 @@ class Run:
 class Watcher(Protocol):
     every_epoch: bool
 
-    def epochs_ended(self, count: int, describe: Callable[[], tuple[Run, float]]) -> None:
-        """`describe` gives the first model's run so far, and its objective."""
+    def epochs_ended(self, count: int, run: Run | None) -> None:
+        """`run` is the run so far, for a watcher of every epoch."""
 
 
 def shared_passes(n_models: int, n_columns: int) -> list[range]:
@@ -154,8 +155,7 @@ class _Trainer:
         if l1_received is not None and isinstance(self.examples.rows, SparseRows):
             settle_l1(theta[:-1], self._lane(l1_received, lane).copy(), state["l1_accrued"][lane])
         if history is not None and self.recipes[lane].average_from < math.inf:
-            with np.errstate(all="ignore"):  # overflow is reported by the run's status
-                total = self._lane(history, lane) + state["mass"][lane] * stored
+            total = self._lane(history, lane) + state["mass"][lane] * stored
             total = np.append(total, state["intercept_history"][lane])
         return Model(theta, float(state["steps"][lane]), total, float(state["averaged"][lane]))
 
@@ -163,6 +163,7 @@ class _Trainer:
         state, recipe, model = self.state, self.recipes[lane], self.model(lane)
         losses = self.losses[0] if len(self.losses) == 1 else np.concatenate(self.losses)
         run = Run(model, Status(int(state["status"][lane])), losses[:, lane].copy())
+        run.objective = state["objective"][lane]
         if recipe.rule == Rule.plain:
             stable = 2.0 / curvature(recipe.loss)
             run.overshot = bool(state["overshoot"][lane] > stable)
@@ -179,16 +180,16 @@ def train(
     recipes: Sequence[Recipe],
     starts: Sequence[Model],
     shuffle: Shuffle,
-    validate: Callable[[int, Floats], float] | None = None,
+    scorers: Sequence[Callable[[Floats], float]] = (),
     watcher: Watcher | None = None,
 ) -> list[Run]:
-    """Train one model, or up to LANES in one pass. `validate(model, theta)` scores every epoch."""
+    """Train one model, or up to LANES in one pass. `scorers`, if any, decide when each stops."""
     trainer = _Trainer(examples, recipes, starts)
     state, rows = trainer.state, examples.rows
     row_entries = rows.values.size // rows.n_rows + _ROW_OVERHEAD_ENTRIES
     budget = _SLICE_ENTRIES // (row_entries * trainer.lanes) + 1
     epochs_at_once = min(_EPOCHS_AT_ONCE, _SLICE_ENTRIES // trainer.weights.stored.size + 1)
-    if validate or (watcher and watcher.every_epoch):
+    if scorers or (watcher and watcher.every_epoch):
         epochs_at_once = 1
 
     runs: dict[int, Run] = {}
@@ -196,7 +197,7 @@ def train(
         check_cancelled()
         losses = np.empty((epochs_at_once, trainer.lanes))
         ended = run_epochs(
-            examples, shuffle, trainer.weights, trainer.states, bool(validate), budget, losses
+            examples, shuffle, trainer.weights, trainer.states, bool(scorers), budget, losses
         )
         if not math.isfinite(state["input_check"]):
             require_finite(rows)
@@ -205,11 +206,11 @@ def train(
             continue
         trainer.losses.append(losses[:ended])
         for lane in range(len(recipes)):
-            if validate and state["status"][lane] == Status.running.value:
-                trainer.scores[lane].append(validate(lane, trainer.model(lane).theta))
+            if scorers and state["status"][lane] == Status.running.value:
+                trainer.scores[lane].append(scorers[lane](trainer.model(lane).theta))
                 judge_score(trainer.states, lane, trainer.scores[lane][-1])
         if watcher:
-            watcher.epochs_ended(ended, lambda: (trainer.run(0), float(state["objective"][0])))
+            watcher.epochs_ended(ended, trainer.run(0) if watcher.every_epoch else None)
         for lane, status in enumerate(state["status"].tolist()[: len(recipes)]):
             if status != Status.running and lane not in runs:
                 runs[lane] = trainer.run(lane)

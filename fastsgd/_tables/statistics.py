@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastsgd import _passes
 from fastsgd._inputs.targets import Floats
-from fastsgd._table import Summable
+from fastsgd._tables import passes
+from fastsgd._tables.table import Summable
 
 Result = TypeVar("Result")
 
@@ -28,8 +28,7 @@ def _once_per_table(function: Callable[[Summable], Result]) -> Callable[[Summabl
     @wraps(function)
     def remembering(table: Summable) -> Result:
         if table not in results:
-            with np.errstate(all="ignore"):
-                results[table] = function(table)
+            results[table] = function(table)
         return results[table]
 
     return remembering
@@ -40,7 +39,7 @@ def moments(table: Summable) -> Moments:
     """Raises FloatingPointError if the table has no weight, or values whose squares overflow."""
     mean = np.zeros(table.n_columns)
     for _ in range(2):  # the second pass, around the first one's mean, does not cancel
-        sums = table.total(_passes.deviation_sums, mean)
+        sums = table.total(passes.deviation_sums, mean)
         weight = sums[0, 0]
         shift, squares = sums[1:] / weight
         mean = mean + shift
@@ -53,4 +52,4 @@ def moments(table: Summable) -> Moments:
 @_once_per_table
 def covariance(table: Summable) -> Floats:
     weight, mean, _ = moments(table)
-    return table.total(_passes.gram, mean)[:-1, :-1] / weight
+    return table.total(passes.gram, mean)[:-1, :-1] / weight

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.scaling import Scaling
-from fastsgd._training import Model
+from fastsgd._training.sgd import Model
 
 
 class Memory(TypedDict):
@@ -49,6 +49,8 @@ def recall(
     steps = scaling.n_rows if scaling else steps - memory["steps_behind"]
     if "iterates" not in memory or not (averages or scaling):
         return [Model(theta, steps) for theta in published], None
+    if memory["iterates"].shape != published.shape:
+        raise ValueError("coef_ has been given another shape than the model was trained with.")
     models = []
     for theta, history, (taken, averaged) in zip(
         memory["iterates"], memory["histories"], memory["counts"], strict=True
@@ -56,4 +58,11 @@ def recall(
         # As in scikit-learn, rows that t_ counts but training skipped add to the average's weight.
         growth = 1 + max(steps - taken, 0.0) / averaged if averaged else 1.0
         models.append(Model(theta, steps, history * growth, averaged * growth))
+    if scaling and not _is_near(np.array([scaling.to_raw(m.published) for m in models]), published):
+        models = [scaling.settled_at(scaling.from_raw(theta)) for theta in published]
     return models, scaling
+
+
+def _is_near(thetas: Floats, published: Floats) -> bool:
+    """Equal but for publishing in float32."""
+    return bool((np.abs(thetas - published) <= 1e-6 * np.abs(published)).all())

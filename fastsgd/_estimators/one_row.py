@@ -8,10 +8,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from fastsgd._memory import Memory
+from fastsgd._estimators.seeds import skipper
+from fastsgd._inputs.features import LARGEST
 from fastsgd._safeguard.stream import CLASS_LOSS_LIMIT, LOSS_FACTOR
-from fastsgd._seeds import skipper
-from fastsgd._training import Model, aligned_zeros, initial_states
+from fastsgd._training.sgd import Model, aligned_zeros, initial_states
 from fastsgd.kernels import one_row
 from fastsgd.kernels.examples import NO_CLASS
 from fastsgd.kernels.rows import padded
@@ -21,9 +21,21 @@ from fastsgd.kernels.state import Recipe
 class RowLearner:
     """Updates an estimator's own `coef_` and `intercept_` in place, until anything about it changes."""
 
-    def __init__(
-        self, fitted: dict[str, Any], parameters: tuple[str, ...], recipe: Recipe, memory: Memory
-    ) -> None:
+    @staticmethod
+    def suits(fitted: dict[str, Any], X: Any, y: Any) -> bool:
+        """Whether more calls like this one could take the short cut."""
+        is_plain_row = type(X) is np.ndarray and len(X) == 1 and X.dtype == fitted["coef_"].dtype
+        has_extras = (
+            fitted["verbose"] or fitted.get("class_weight") or "feature_names_in_" in fitted
+        )
+        memory, *other_targets = fitted["_memory"]
+        return (
+            is_plain_row
+            and _only_item(y) is not None
+            and not (has_extras or other_targets or "iterates" in memory)
+        )
+
+    def __init__(self, fitted: dict[str, Any], parameters: tuple[str, ...], recipe: Recipe) -> None:
         self._read_parameters = itemgetter(*parameters)
         self._parameters = self._read_parameters(fitted)
         self._coef, self._intercept = fitted["coef_"], fitted["intercept_"]
@@ -35,7 +47,7 @@ class RowLearner:
         self._row = numbers[one_row.ROW :].reshape(self._shape)
         is_class = "classes_" in fitted
         numbers[one_row.FIRST_CLASS] = float(n_models == 1) if is_class else NO_CLASS
-        numbers[one_row.LARGEST_WEIGHT] = np.finfo(coefs.dtype).max
+        numbers[one_row.LARGEST_WEIGHT] = LARGEST[coefs.dtype]
         numbers[one_row.LOSS_FACTOR] = LOSS_FACTOR
         if not fitted["safeguard"]:
             numbers[one_row.LOSS_FLOOR] = np.finfo(float).max
@@ -57,7 +69,7 @@ class RowLearner:
             initial_states([recipe], [Model(np.zeros(1))]).repeat(n_models),
             coefs,
             self._intercept,
-            memory["zero_loss"],
+            fitted["_memory"][0]["zero_loss"],
         )
         # The compiled entry point, called directly, saves finding the arguments' types each time.
         signature = tuple(numba.typeof(argument) for argument in (*arrays, 0.0, 0.0))
@@ -74,12 +86,7 @@ class RowLearner:
             or self._read_parameters(fitted) != self._parameters
         ):
             return False
-        if type(y) is np.ndarray and y.shape == (1,):
-            target = self._target_of(y.item())
-        elif type(y) is list and len(y) == 1 and np.isscalar(y[0]):
-            target = self._target_of(y[0])
-        else:
-            return False
+        target = self._target_of(_only_item(y))
         if target is None:
             return False
         self._row[...] = X
@@ -91,6 +98,12 @@ class RowLearner:
         fitted["t_"] += 1.0
         fitted["loss_curve_"] = np.array((loss,))
         return True
+
+
+def _only_item(y: Any) -> Any:
+    if type(y) is np.ndarray:
+        return y.item() if y.shape == (1,) else None
+    return y[0] if type(y) is list and len(y) == 1 and np.isscalar(y[0]) else None
 
 
 def _as_number(value: Any) -> Any:

@@ -1,0 +1,204 @@
+"""`fit` and `partial_fit` of the three SGD estimators: parameters in, attributes out."""
+
+import inspect
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from fastsgd._estimators.fitting import Plan, train_all
+from fastsgd._estimators.guarding import conclude_fit
+from fastsgd._estimators.linear_model import LinearModel
+from fastsgd._estimators.one_row import RowLearner
+from fastsgd._estimators.outcomes import REFITTED, RESTARTED, Outcome, summarise
+from fastsgd._estimators.parameters import Accepted, check_parameters
+from fastsgd._estimators.problems import Problem
+from fastsgd._estimators.recipes import check_combination, recipe_for
+from fastsgd._estimators.seeds import generator_for
+from fastsgd._estimators.streaming import learn_chunk
+from fastsgd._inputs.features import refuse_dask, require_finite
+from fastsgd._inputs.targets import Floats, as_initial
+from fastsgd._training.early_stopping import hold_out
+from fastsgd._training.sgd import Model, Run
+from fastsgd._training.shuffles import NONE_HELD_OUT
+from fastsgd._warnings import ignoring_overflow, warn
+from fastsgd.kernels.state import Recipe
+
+_STEP_AND_BUDGET = "learning_rate", "eta0", "power_t", "max_iter"
+
+
+@cache
+def _defaults(estimator_class: type) -> dict[str, Any]:
+    """The parameters of the nearest of our own classes, whatever a subclass has added."""
+    ours = next(base for base in estimator_class.__mro__ if "_accepted" in vars(base))
+    return {name: each.default for name, each in inspect.signature(ours).parameters.items()}
+
+
+class SGDEstimator(LinearModel, metaclass=ABCMeta):
+    _accepted: ClassVar[dict[str, Accepted]]
+    _margin_loss: ClassVar[str]  # the one that pa1 and pa2 need
+    _initial_intercept: ClassVar[float] = 0.0
+
+    _not_pickled = "_row_learner", "_own_coef"
+    _row_learner: RowLearner | None = None
+    _own_coef: Any = None
+
+    @abstractmethod
+    def _problem(
+        self, X: Any, y: Any, sample_weight: Any, may_be_weightless: bool, **options: Any
+    ) -> Problem: ...
+
+    @abstractmethod
+    def _draw(self, problem: Problem) -> tuple[list[int], NDArray[np.bool_]]:
+        """A shuffle seed for each part, and the rows held out for early stopping."""
+
+    @abstractmethod
+    def _attributes(
+        self, problem: Problem, coefs: NDArray[Any], intercepts: Floats
+    ) -> dict[str, Any]:
+        """`coef_` and the other attributes whose shape is particular to the estimator."""
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        """Settings that this estimator has no parameter for."""
+        return {}
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a SciPy sparse matrix, which saves memory if most weights are zero."""
+        self.coef_ = sp.csr_matrix(self._weights()[0])
+        self._row_learner = self._own_coef = None
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        coefs = self._weights()[0]
+        if sp.issparse(self.coef_):
+            self.coef_ = coefs
+        return self
+
+    def _fit(self, X: Any, y: Any, coef_init: Any, intercept_init: Any, sample_weight: Any) -> Self:
+        (finish,) = self._fit_together([self], X, y, sample_weight, coef_init, intercept_init)
+        finish()
+        return self
+
+    @ignoring_overflow
+    def _fit_together(
+        self, estimators: Sequence[Self], X: Any, y: Any, sample_weight: Any, *initial: Any
+    ) -> list[Callable[[], None]]:
+        """Train estimators that differ from this one in numbers only. Each result fits its own."""
+        settings = [estimator._checked_settings() for estimator in estimators]
+        if any(each["power_t"] < 0 for each in settings):
+            warn("Negative values for `power_t` are deprecated. Use 0 or more.", FutureWarning)
+        problem = self._problem(X, y, sample_weight, settings[0]["early_stopping"])
+        starts = [Model(theta) for theta in self._start(problem, self.warm_start, *initial)]
+        recipes = [recipe_for(each, problem.table.is_sparse) for each in settings]
+        runs = train_all(problem, recipes, starts, self._plan(problem, settings[0]))
+        return [
+            partial(estimator._finish_fit, problem, each, recipe, own)
+            for estimator, each, recipe, own in zip(estimators, settings, recipes, runs, strict=True)
+        ]
+
+    @ignoring_overflow
+    def _finish_fit(
+        self, problem: Problem, settings: dict[str, Any], recipe: Recipe, runs: list[Run]
+    ) -> None:
+        defaults = _defaults(type(self))
+        has_default_steps = all(settings[name] == defaults[name] for name in _STEP_AND_BUDGET)
+        outcomes = conclude_fit(problem, recipe, runs, settings["safeguard"], has_default_steps)
+        self._commit(
+            self._fitted(problem, outcomes, 1.0, REFITTED), problem.table.n_columns, problem.names
+        )
+
+    @ignoring_overflow
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Self:
+        settings = {**self._checked_settings(), "max_iter": 1, "tol": None, "progress": False}
+        refuse_dask(X)
+        if is_fitted := hasattr(self, "coef_"):
+            self._check_names(X)
+        elif settings["early_stopping"]:
+            raise ValueError("early_stopping should be False with partial_fit")
+        problem = self._problem(X, y, sample_weight, True, **options)
+        table, thetas = problem.table, self._start(problem, is_warm=True)
+        if table.examples.weights.size and not table.examples.weights.any():
+            require_finite(table.examples.rows)
+            return self
+
+        recipe, t = recipe_for(settings, table.is_sparse), getattr(self, "t_", 1.0)
+        plan, memories = self._plan(problem, settings), getattr(self, "_memory", [])
+        fitted = self._fitted(
+            problem, learn_chunk(problem, recipe, plan, thetas, memories, t - 1), t, RESTARTED
+        )
+        # coef_ is updated in place, as in scikit-learn, unless the array came from outside.
+        own = self._own_coef
+        if is_fitted and own is self.coef_ and own.dtype == table.dtype and own.flags.writeable:
+            own[...] = fitted["coef_"]
+            fitted["coef_"] = fitted["_own_coef"] = own
+        names = getattr(self, "feature_names_in_", None) if is_fitted else problem.names
+        self._commit(fitted, table.n_columns, names)
+        if sample_weight is None and RowLearner.suits(self.__dict__, X, y):
+            self._row_learner = RowLearner(self.__dict__, tuple(_defaults(type(self))), recipe)
+        return self
+
+    def _checked_settings(self) -> dict[str, Any]:
+        defaults = _defaults(type(self))
+        settings = {name: getattr(self, name) for name in defaults}
+        changed = {name: value for name, value in settings.items() if value is not defaults[name]}
+        check_parameters(type(self).__name__, changed, self._accepted)
+        settings.update(self._fixed_settings())
+        check_combination(settings, self._margin_loss)
+        return settings
+
+    def _plan(self, problem: Problem, settings: dict[str, Any]) -> Plan:
+        seeds, held_out = self._draw(problem)
+        return Plan(
+            seeds if settings["shuffle"] else [None] * len(seeds),
+            held_out,
+            settings["safeguard"],
+            settings["verbose"],
+            settings["progress"],
+            settings.get("n_jobs"),
+        )
+
+    def _held_out(self, problem: Problem, splitter: Any) -> NDArray[np.bool_]:
+        if not self.early_stopping:
+            return NONE_HELD_OUT
+        source = self.random_state
+        source = generator_for(source) if isinstance(source, np.random.Generator) else source
+        return hold_out(
+            problem.table, splitter(1, test_size=self.validation_fraction, random_state=source)
+        )
+
+    def _start(
+        self, problem: Problem, is_warm: bool, coef_init: Any = None, intercept_init: Any = None
+    ) -> Floats:
+        """A theta for each part: what is given, else the fitted model if warm, else zeros."""
+        thetas = np.zeros((len(problem.parts), problem.table.n_columns + 1))
+        thetas[:, -1] = self._initial_intercept
+        if is_warm and hasattr(self, "coef_"):
+            coefs, biases = self._weights()
+            self._check_width(problem.table.n_columns, coefs.shape[1])
+            if len(coefs) != len(thetas):
+                raise ValueError(
+                    f"coef_ holds {len(coefs)} model(s), but this y needs {len(thetas)}."
+                )
+            thetas[:, :-1] = coefs
+            thetas[:, -1] += biases
+            if not np.isfinite(thetas).all():
+                raise ValueError("The model's coef_ or intercept is not finite.")
+        if coef_init is not None:
+            thetas[:, :-1] = as_initial(coef_init, "coef_init", thetas[:, :-1].shape)
+        if intercept_init is not None:
+            thetas[:, -1] = as_initial(intercept_init, "intercept_init", (len(thetas),))
+        return thetas
+
+    def _fitted(
+        self, problem: Problem, outcomes: list[Outcome], t: float, remedy: str
+    ) -> dict[str, Any]:
+        thetas, fitted = summarise(problem, outcomes, remedy)
+        coefs, intercepts = thetas[:, :-1].astype(problem.table.dtype), thetas[:, -1].copy()
+        fitted.update(self._attributes(problem, coefs, intercepts))
+        fitted.update(t_=t + fitted["n_iter_"] * problem.table.n_rows, _own_coef=fitted["coef_"])
+        return fitted

@@ -1,0 +1,40 @@
+"""The verdict on a fit whose rows are out of reach, from sums alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastsgd._safeguard.objective import Classification, Task
+from fastsgd._safeguard.screen import SOUND, WIDEST_FOR_NEWTON, newton_gain
+from fastsgd._safeguard.solver import optimum
+from fastsgd._safeguard.verdict import Rescue, is_ruined
+from fastsgd._training.sgd import Model, Run
+
+_CLOSE_ENOUGH = 0.002
+
+
+def review_on_blocks(task: Task, runs: Sequence[Run]) -> Rescue | None:
+    """The rescue that these runs need, if any. Approximate runs are also polished, in place."""
+    if any(map(is_ruined, runs)):
+        return Rescue(optimum(task), blew_up=True)
+    plain, is_class = (
+        np.array([run.model.published for run in runs]),
+        isinstance(task, Classification),
+    )
+    tolerance = _CLOSE_ENOUGH if runs[0].is_approximate else SOUND
+    if plain.shape[1] <= WIDEST_FOR_NEWTON and all(
+        newton_gain(
+            objective, theta, objective.evaluate(theta, with_gradient=True).gradient, is_class
+        )
+        <= _CLOSE_ENOUGH
+        for objective, theta in zip(task.objectives, plain, strict=True)
+    ):
+        return None
+    best = optimum(task)
+    shortfall = task.error(plain) - task.error(best)
+    if not shortfall <= SOUND:
+        return Rescue(best, blew_up=runs[0].overshot or not shortfall < 1.0)
+    if shortfall > tolerance:
+        for run, theta in zip(runs, best, strict=True):
+            run.model = Model(theta, run.model.steps)
+    return None

@@ -1,0 +1,1 @@
+"""The plain algorithms: Python loops around the kernels."""
