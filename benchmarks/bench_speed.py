@@ -1,0 +1,46 @@
+"""Times every side of every case, and fails if the sides disagree on the answer."""
+
+import time
+from contextlib import nullcontext
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from benchmarks import cases, large
+from benchmarks.contest import ONE_THREAD, OURS, PEER
+
+SECONDS_PER_SIDE = 0.6
+peer_quality = {}
+
+
+@pytest.mark.parametrize(
+    ("case", "side"),
+    [
+        pytest.param(case, side, id=f"{case.group.title}: {case.name}: {side}", marks=[pytest.mark.quick] * case.quick)
+        for case in cases.CASES + large.CASES
+        for side in (PEER, OURS, *case.extra_sides)
+    ],
+)
+def test_speed(benchmark, case, side):
+    contest = case.contest()
+    call = contest.sides[OURS if side == ONE_THREAD else side]
+    with threadpool_limits(1) if side == ONE_THREAD else nullcontext():
+        if side == OURS:
+            call()  # compiles, which is timed apart
+        started = time.perf_counter()
+        call()
+        rounds = int(SECONDS_PER_SIDE / (time.perf_counter() - started)) + 1
+        result = benchmark.pedantic(call, rounds=rounds if rounds == 1 and side == PEER else max(rounds, 3))
+
+    quality = None if result is None else float(contest.quality(result))
+    rescued = getattr(result, "rescued_", False)
+    benchmark.extra_info.update(
+        group=case.group.title, peer=case.group.peer, target=case.group.target,
+        case=case.name, side=side, quality=quality, rescued=rescued,
+    )  # fmt: skip
+    if side == PEER:
+        peer_quality[case] = quality
+    elif quality is not None and case in peer_quality:
+        assert rescued == contest.may_rescue
+        assert quality >= peer_quality[case] - contest.tolerance
+        assert contest.at_least or quality <= peer_quality[case] + contest.tolerance
