@@ -14,20 +14,37 @@ from benchmarks import report
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--full", action="store_true", help="every benchmark; needs the dev extra")
-    parser.add_argument("-k", default="", metavar="WORDS", help="only cases that match, as in pytest")
-    parser.add_argument("--output", type=Path, default=Path("benchmark-results"), help="the folder for results")
+    parser.add_argument(
+        "-k", default="", metavar="WORDS", help="only cases that match, as in pytest"
+    )
+    parser.add_argument(
+        "--output", type=Path, default=Path("benchmark-results"), help="the folder for results"
+    )
     parser.add_argument("--save", type=Path, metavar="FILE", help="store this run's ratios")
-    parser.add_argument("--compare", type=Path, metavar="FILE", help="fail if a stored ratio has fallen by a third")
+    parser.add_argument(
+        "--compare", type=Path, metavar="FILE", help="fail if a stored ratio has fallen by a third"
+    )
     options = parser.parse_args()
     saved = json.loads(options.compare.read_text()) if options.compare else {}
 
     options.output.mkdir(parents=True, exist_ok=True)
     raw = options.output / "timings.json"
-    command = [sys.executable, "-m", "pytest", "-q", str(Path(__file__).parent), "--tb=short", "-k", options.k]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        str(Path(__file__).parent),
+        "--tb=short",
+        "-k",
+        options.k,
+    ]
     command += ["-o", "python_files=bench_*.py", "--benchmark-quiet", f"--benchmark-json={raw}"]
     command += [] if options.full or options.k else ["-m", "quick"]
     # These pin OpenBLAS to an older processor, which would slow the peers.
-    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    environment = {
+        k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    }
     status = subprocess.run(command, env=environment).returncode
     if status > 1:
         return status

@@ -43,7 +43,9 @@ print(json.dumps([time.perf_counter() - started, cap, model.rescued_, model.scor
 
 @pytest.mark.parametrize("n_rows", [1_000_000, 10_000_000])
 def test_memory_beside_the_data(benchmark, n_rows):
-    seconds, epochs, peak, score = json.loads(benchmark.pedantic(run_script, (WARM_UP + IN_MEMORY, n_rows)))
+    seconds, epochs, peak, score = json.loads(
+        benchmark.pedantic(run_script, (WARM_UP + IN_MEMORY, n_rows))
+    )
     benchmark.extra_info.update(
         table="Memory and growth",
         row={

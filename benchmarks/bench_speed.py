@@ -16,7 +16,12 @@ peer_quality = {}
 @pytest.mark.parametrize(
     ("case", "side"),
     [
-        pytest.param(case, side, id=f"{case.group.title}: {case.name}: {side}", marks=[pytest.mark.quick] * case.quick)
+        pytest.param(
+            case,
+            side,
+            id=f"{case.group.title}: {case.name}: {side}",
+            marks=[pytest.mark.quick] * case.quick,
+        )
         for case in cases.CASES + large.CASES
         for side in (PEER, OURS, *case.extra_sides)
     ],
@@ -30,7 +35,9 @@ def test_speed(benchmark, case, side):
         started = time.perf_counter()
         call()
         rounds = int(SECONDS_PER_SIDE / (time.perf_counter() - started)) + 1
-        result = benchmark.pedantic(call, rounds=rounds if rounds == 1 and side == PEER else max(rounds, 3))
+        result = benchmark.pedantic(
+            call, rounds=rounds if rounds == 1 and side == PEER else max(rounds, 3)
+        )
 
     quality = None if result is None else float(contest.quality(result))
     rescued = getattr(result, "rescued_", False)

@@ -88,17 +88,26 @@ def weighted(source):
     weights = np.random.default_rng(0).uniform(0.5, 1.5, len(y))
 
     def fit(library):
-        return library.SGDRegressor(random_state=0, max_iter=10, tol=None).fit(X, y, sample_weight=weights)
+        return library.SGDRegressor(random_state=0, max_iter=10, tol=None).fit(
+            X, y, sample_weight=weights
+        )
 
-    return Contest({side: partial(fit, lib) for side, lib in LIBRARIES.items()}, lambda m: m.score(X, y))
+    return Contest(
+        {side: partial(fit, lib) for side, lib in LIBRARIES.items()}, lambda m: m.score(X, y)
+    )
 
 
 def one_row(call, name="SGDRegressor"):
     from river.linear_model import LinearRegression as RiverRegression
 
     X, y = tables.gaussian(2000, 13)
-    y, options = (y, {}) if name == "SGDRegressor" else (y > 0, {"classes": np.array([False, True])})
-    rows, records = list(zip(X[:, None], y[:, None], strict=True)), [dict(enumerate(x)) for x in X.tolist()]
+    y, options = (
+        (y, {}) if name == "SGDRegressor" else (y > 0, {"classes": np.array([False, True])})
+    )
+    rows, records = (
+        list(zip(X[:, None], y[:, None], strict=True)),
+        [dict(enumerate(x)) for x in X.tolist()],
+    )
 
     def learn(library):
         model = getattr(library, name)(random_state=0)
@@ -119,7 +128,9 @@ def one_row(call, name="SGDRegressor"):
         side: partial(learn, library) if call == "partial_fit" else partial(predict, learn(library))
         for side, library in LIBRARIES.items()
     }
-    return Contest({**sides, "river": partial(river, RiverRegression())}, lambda model: model.score(X, y))
+    return Contest(
+        {**sides, "river": partial(river, RiverRegression())}, lambda model: model.score(X, y)
+    )
 
 
 def applied(call, n_columns, form=np.asarray):
@@ -132,7 +143,10 @@ def applied(call, n_columns, form=np.asarray):
 
 def textbook(method, source, **options):
     X, y = load(source)
-    sides = {side: lambda cls=cls: getattr(cls(), method)(X, y, **options) for side, cls in TEXTBOOKS.items()}
+    sides = {
+        side: lambda cls=cls: getattr(cls(), method)(X, y, **options)
+        for side, cls in TEXTBOOKS.items()
+    }
     return Contest(sides, lambda model: model.score(X, y))
 
 
@@ -156,7 +170,9 @@ def to_accuracy(n_rows, n_columns, **settings):
     }
     # A loose tolerance lets the iterative solvers stop as soon as they are close enough, too.
     for solver in RIDGE_SOLVERS:
-        sides[f"peer: Ridge {solver}"] = partial(linear_model.Ridge(solver=solver, tol=1e-2).fit, *train)
+        sides[f"peer: Ridge {solver}"] = partial(
+            linear_model.Ridge(solver=solver, tol=1e-2).fit, *train
+        )
     return Contest(sides, lambda model: model.score(*test), tolerance=0.005, at_least=True)
 
 
@@ -176,7 +192,9 @@ def search(**settings):
     X, y = tables.gaussian(50_000, 20)
     grid = {"alpha": np.geomspace(1e-6, 0.1, 8), "eta0": [0.002, 0.005, 0.01, 0.02]}
     sides = {
-        side: partial(cls(LIBRARIES[side].SGDRegressor(random_state=0, **settings), grid, cv=3).fit, X, y)
+        side: partial(
+            cls(LIBRARIES[side].SGDRegressor(random_state=0, **settings), grid, cv=3).fit, X, y
+        )
         for side, cls in {OURS: fastsgd.SGDSearchCV, PEER: GridSearchCV}.items()
     }
     return Contest(sides, lambda result: result.cv_results_["mean_test_score"].mean())
@@ -186,14 +204,32 @@ def check(source, name="SGDRegressor", **settings):
     X, y = tables.sparse(*source) if len(source) == 3 else tables.gaussian(*source)
     y = y > 0 if name == "SGDClassifier" else y
     sides = {
-        side: partial(getattr(fastsgd, name)(random_state=0, safeguard=side == OURS, **settings).fit, X, y)
+        side: partial(
+            getattr(fastsgd, name)(random_state=0, safeguard=side == OURS, **settings).fit, X, y
+        )
         for side in (OURS, PEER)
     }
     return Contest(sides, lambda model: model.score(X, y))
 
 
-QUICK_GRID = [(392, 13), (7_500, 1), (20_000, 8), (10_000, 100), (1_000_000, 10), (1_000_000, 100), (50_000, 1_000)]
-FURTHER_GRID = [(400, 1), (400, 1_000), (3_000, 37), (150_000, 3), (100_000, 50), (20_000, 300), (3_000_000, 23)]
+QUICK_GRID = [
+    (392, 13),
+    (7_500, 1),
+    (20_000, 8),
+    (10_000, 100),
+    (1_000_000, 10),
+    (1_000_000, 100),
+    (50_000, 1_000),
+]
+FURTHER_GRID = [
+    (400, 1),
+    (400, 1_000),
+    (3_000, 37),
+    (150_000, 3),
+    (100_000, 50),
+    (20_000, 300),
+    (3_000_000, 23),
+]
 MEDIUM, WIDE = (100_000, 20), (20_000, 200)
 CLASSIFIER = {"name": "SGDClassifier", "n_classes": 2}
 OPTION_FAMILIES = {
@@ -231,26 +267,78 @@ def _option_cases():
     for family, settings in OPTION_FAMILIES.items():
         threads = THREADED if family in ("5 classes", "F-order frame") else ()
         for source in MEDIUM, WIDE:
-            yield Case(OPTIONS, f"{family}, {label(source)}", partial(option, source, **settings), False, threads)
+            yield Case(
+                OPTIONS,
+                f"{family}, {label(source)}",
+                partial(option, source, **settings),
+                False,
+                threads,
+            )
     yield Case(OPTIONS, f"sample weights, {label(MEDIUM)}", partial(weighted, MEDIUM))
-    for source in (200_000, 2**14, 15), (100_000, 2**17, 40), (100_000, 2**20, 75), (300_000, 2**20, 20):
+    for source in (
+        (200_000, 2**14, 15),
+        (100_000, 2**17, 40),
+        (100_000, 2**20, 75),
+        (300_000, 2**20, 20),
+    ):
         yield Case(OPTIONS, f"CSR, {label(source)}, {source[2]} a row", partial(option, source))
-    yield Case(OPTIONS, "CSR hinge, 100,000 x 131,072, 40 a row", partial(option, (100_000, 2**17, 40), **CLASSIFIER))
+    yield Case(
+        OPTIONS,
+        "CSR hinge, 100,000 x 131,072, 40 a row",
+        partial(option, (100_000, 2**17, 40), **CLASSIFIER),
+    )
 
 
 def _textbook_cases():
-    for source, epochs in ("Boston", 5), ("Boston", 100), ("y = 4x + 3", 5), ((100_000, 10), 2), ((20_000, 30), 5):
-        options = {"n_iters": epochs, "random_state": 1, "t1": 50 if isinstance(source, str) else 500}
-        yield Case(TEXTBOOK_SGD, f"{label(source)}, {epochs} epochs", partial(textbook, "fit_sgd", source, **options), True)
-    yield Case(TEXTBOOK_SGD, "diamonds, 5 epochs", partial(textbook, "fit_sgd", "diamonds", random_state=1, t1=5000), True)
+    for source, epochs in (
+        ("Boston", 5),
+        ("Boston", 100),
+        ("y = 4x + 3", 5),
+        ((100_000, 10), 2),
+        ((20_000, 30), 5),
+    ):
+        options = {
+            "n_iters": epochs,
+            "random_state": 1,
+            "t1": 50 if isinstance(source, str) else 500,
+        }
+        yield Case(
+            TEXTBOOK_SGD,
+            f"{label(source)}, {epochs} epochs",
+            partial(textbook, "fit_sgd", source, **options),
+            True,
+        )
+    yield Case(
+        TEXTBOOK_SGD,
+        "diamonds, 5 epochs",
+        partial(textbook, "fit_sgd", "diamonds", random_state=1, t1=5000),
+        True,
+    )
     for source in "Boston", "y = 4x + 3", "diamonds", (200_000, 20), (20_000, 200):
-        yield Case(TALL_GD, label(source), partial(textbook, "fit_gd", source), source in ("Boston", "y = 4x + 3"))
+        yield Case(
+            TALL_GD,
+            label(source),
+            partial(textbook, "fit_gd", source),
+            source in ("Boston", "y = 4x + 3"),
+        )
     for source in (200, 2_000), (1_000, 5_000):
         yield Case(WIDE_GD, label(source), partial(textbook, "fit_gd", source))
 
 
-ONE_PASS = {"max_iter": 1, "shuffle": False, "learning_rate": "constant", "average": 20_000, "eta0": 5e-4}
-FEW_PASSES = {"max_iter": 2, "shuffle": False, "learning_rate": "constant", "average": 15_000, "eta0": 2e-4}
+ONE_PASS = {
+    "max_iter": 1,
+    "shuffle": False,
+    "learning_rate": "constant",
+    "average": 20_000,
+    "eta0": 5e-4,
+}
+FEW_PASSES = {
+    "max_iter": 2,
+    "shuffle": False,
+    "learning_rate": "constant",
+    "average": 15_000,
+    "eta0": 2e-4,
+}
 RIDGES = tuple(f"peer: Ridge {solver}" for solver in RIDGE_SOLVERS)
 
 CASES = [
@@ -260,27 +348,67 @@ CASES = [
         for source in ["Boston", "y = 4x + 3", "diamonds", *QUICK_GRID, *FURTHER_GRID[:-1]]
     ),
     *_option_cases(),
-    *(Case(ONE_ROW, f"regressor {call}", partial(one_row, call), False, ("river",)) for call in ("partial_fit", "predict")),
-    *(Case(ONE_ROW, f"classifier {call}", partial(one_row, call, "SGDClassifier")) for call in ("partial_fit", "predict")),
     *(
-        Case(PREDICT, f"{call}, {n_columns} columns", partial(applied, call, n_columns), False, THREADED)
+        Case(ONE_ROW, f"regressor {call}", partial(one_row, call), False, ("river",))
+        for call in ("partial_fit", "predict")
+    ),
+    *(
+        Case(ONE_ROW, f"classifier {call}", partial(one_row, call, "SGDClassifier"))
+        for call in ("partial_fit", "predict")
+    ),
+    *(
+        Case(
+            PREDICT,
+            f"{call}, {n_columns} columns",
+            partial(applied, call, n_columns),
+            False,
+            THREADED,
+        )
         for call in ("predict", "score")
         for n_columns in (1, 10, 100)
     ),
     Case(PREDICT, "predict, frame of 30 columns", partial(applied, "predict", 30, pd.DataFrame)),
     *_textbook_cases(),
-    Case(TO_ACCURACY, "1,000,000 x 100", partial(to_accuracy, 1_000_000, 100, **ONE_PASS), False, RIDGES),
-    Case(TO_ACCURACY, "50,000 x 1,000", partial(to_accuracy, 50_000, 1_000, **FEW_PASSES), False, RIDGES),
-    *(Case(MANY, f"16 targets, {label(source)}", partial(many_targets, *source)) for source in (MEDIUM, (20_000, 100))),
+    Case(
+        TO_ACCURACY,
+        "1,000,000 x 100",
+        partial(to_accuracy, 1_000_000, 100, **ONE_PASS),
+        False,
+        RIDGES,
+    ),
+    Case(
+        TO_ACCURACY,
+        "50,000 x 1,000",
+        partial(to_accuracy, 50_000, 1_000, **FEW_PASSES),
+        False,
+        RIDGES,
+    ),
+    *(
+        Case(MANY, f"16 targets, {label(source)}", partial(many_targets, *source))
+        for source in (MEDIUM, (20_000, 100))
+    ),
     Case(MANY, "32 settings x 3 folds, 50,000 x 20", search, False, THREADED),
-    Case(MANY, "the same, 20 fixed epochs", partial(search, max_iter=20, tol=None), False, THREADED),
+    Case(
+        MANY, "the same, 20 fixed epochs", partial(search, max_iter=20, tol=None), False, THREADED
+    ),
     *(
         Case(CHECK, label(source), partial(check, source))
-        for source in [(100_000, 3), MEDIUM, (100_000, 100), (100_000, 400), (1_000_000, 10), (200_000, 2_000, 20)]
+        for source in [
+            (100_000, 3),
+            MEDIUM,
+            (100_000, 100),
+            (100_000, 400),
+            (1_000_000, 10),
+            (200_000, 2_000, 20),
+        ]
     ),
     Case(CHECK, f"Huber, {label(MEDIUM)}", partial(check, MEDIUM, loss="huber")),
     Case(CHECK, f"hinge, {label(MEDIUM)}", partial(check, MEDIUM, "SGDClassifier")),
-    Case(CHECK, f"log loss, {label(MEDIUM)}", partial(check, MEDIUM, "SGDClassifier", loss="log_loss")),
+    Case(
+        CHECK,
+        f"log loss, {label(MEDIUM)}",
+        partial(check, MEDIUM, "SGDClassifier", loss="log_loss"),
+    ),
     *(
         Case(RESCUE, source, partial(default_fit, source, at_least=True, may_rescue=True))
         for source in ("raw diamonds", "raw flights", "flights")

@@ -13,7 +13,9 @@ import fastsgd
 from benchmarks import tables
 from benchmarks.contest import OURS, PEER, Case, Contest, Group
 
-START_UP = Group("A script that imports and fits Boston", "scikit-learn", "0.59x; 5 s more when cold")
+START_UP = Group(
+    "A script that imports and fits Boston", "scikit-learn", "0.59x; 5 s more when cold"
+)
 DASK = Group("Dask, two workers, 5 epochs", "scikit-learn's partial_fit on the same blocks", "4x")
 COLD = "empty cache"
 
@@ -34,14 +36,17 @@ def run_script(script, *arguments, **environment):
 
 def start_up():
     ours, theirs = (
-        SCRIPT.format(library=library, path=str(tables.BOSTON)) for library in ("fastsgd", "sklearn.linear_model")
+        SCRIPT.format(library=library, path=str(tables.BOSTON))
+        for library in ("fastsgd", "sklearn.linear_model")
     )
 
     def cold():
         with tempfile.TemporaryDirectory() as empty:
             return run_script(ours, NUMBA_CACHE_DIR=empty)
 
-    return Contest({OURS: partial(run_script, ours), PEER: partial(run_script, theirs), COLD: cold}, float)
+    return Contest(
+        {OURS: partial(run_script, ours), PEER: partial(run_script, theirs), COLD: cold}, float
+    )
 
 
 def on_cluster(n_rows, n_columns, n_blocks):
@@ -52,7 +57,9 @@ def on_cluster(n_rows, n_columns, n_blocks):
     atexit.register(client.close)
     generator, block_rows = da.random.default_rng(0), n_rows // n_blocks
     X = generator.standard_normal((n_rows, n_columns), chunks=(block_rows, n_columns)).persist()
-    y = (X.sum(axis=1) / n_columns**0.5 + generator.normal(0, 0.5, n_rows, chunks=block_rows)).persist()
+    y = (
+        X.sum(axis=1) / n_columns**0.5 + generator.normal(0, 0.5, n_rows, chunks=block_rows)
+    ).persist()
     # The peer has its blocks in its own memory, and so pays nothing for transport.
     blocks = [(X.blocks[block].compute(), y.blocks[block].compute()) for block in range(n_blocks)]
 

@@ -18,12 +18,18 @@ def collect(benchmarks):
         if "table" in info:
             tables[info["table"]].append(info["row"])
         elif info:
-            groups[info["group"]][info["case"]][info["side"]] = {**info, "seconds": benchmark["stats"]["min"]}
+            groups[info["group"]][info["case"]][info["side"]] = {
+                **info,
+                "seconds": benchmark["stats"]["min"],
+            }
     return groups, tables
 
 
 def _peer(sides):
-    return min((side for name, side in sides.items() if name.startswith(PEER)), key=lambda side: side["seconds"])
+    return min(
+        (side for name, side in sides.items() if name.startswith(PEER)),
+        key=lambda side: side["seconds"],
+    )
 
 
 def speed_up(sides, side=OURS):
@@ -31,7 +37,10 @@ def speed_up(sides, side=OURS):
 
 
 def ratios(groups):
-    return {group: {name: speed_up(sides) for name, sides in cases.items()} for group, cases in groups.items()}
+    return {
+        group: {name: speed_up(sides) for name, sides in cases.items()}
+        for group, cases in groups.items()
+    }
 
 
 def _duration(seconds):
@@ -51,7 +60,9 @@ def _row(name, sides):
         "peer": _duration(peer["seconds"]),
         "speed-up": _times(speed_up(sides)),
         "score": f"{ours['quality']:.6f}",
-        "peer's score": f"{peer['quality']:.6f}" if peer["quality"] > -10 else f"{peer['quality']:.1e}",
+        "peer's score": f"{peer['quality']:.6f}"
+        if peer["quality"] > -10
+        else f"{peer['quality']:.1e}",
     }
     for side, measured in sides.items():
         if side == ONE_THREAD:
@@ -59,7 +70,9 @@ def _row(name, sides):
         elif side.startswith("one pass"):
             row["epoch / pass"] = f"{ours['seconds'] / measured['seconds']:.2f}"
         elif side != OURS and (side != PEER or any(name.startswith("peer:") for name in sides)):
-            row["Gram solve" if side == PEER else side.removeprefix("peer: ")] = _duration(measured["seconds"])
+            row["Gram solve" if side == PEER else side.removeprefix("peer: ")] = _duration(
+                measured["seconds"]
+            )
     return row
 
 
@@ -78,8 +91,12 @@ def markdown(groups, tables):
         summary = f"Peer: {about['peer']}. Target: {about['target']}."
         plain = [speed_up(sides) for sides in cases.values() if not sides[OURS]["rescued"]]
         if len(plain) > 2:
-            summary += f" Geometric mean {_times(geometric_mean(plain))}, lowest {_times(min(plain))}."
-        sections.append(f"## {title}\n\n{summary}\n\n{_markdown([_row(*case) for case in cases.items()])}")
+            summary += (
+                f" Geometric mean {_times(geometric_mean(plain))}, lowest {_times(min(plain))}."
+            )
+        sections.append(
+            f"## {title}\n\n{summary}\n\n{_markdown([_row(*case) for case in cases.items()])}"
+        )
     sections += [f"## {title}\n\n{_markdown(rows)}" for title, rows in tables.items()]
     return "\n\n".join(sections) + "\n"
 
@@ -95,7 +112,9 @@ def plot(groups, path):
     axes = figure.subplots()
     for line, values in enumerate(shown.values()):
         axes.scatter(values, [line] * len(values), color="tab:blue", alpha=0.55, linewidths=0)
-    axes.set(xscale="log", xlabel="Speed-up over the peer (one dot for each case)", xlim=(0.7, None))
+    axes.set(
+        xscale="log", xlabel="Speed-up over the peer (one dot for each case)", xlim=(0.7, None)
+    )
     axes.set_yticks(range(len(shown)), list(shown))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-BLOCK_ENTRIES = 2**21
+BLOCK_ENTRIES = 2**22
 """Enough entries of X to be worth a thread."""
 
 _worker = threading.local()

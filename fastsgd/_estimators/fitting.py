@@ -50,7 +50,7 @@ def train_all(
 def _giving_up(recipe: Recipe, problem: Problem, part: Any, plan: Plan) -> Recipe:
     """A guarded regression under a stop rule need not finish a run that is sure to be replaced."""
     if plan.safeguard and problem.classes is None and recipe.tol >= 0:
-        return recipe._replace(hopeless_loss=hopeless_loss(part, recipe))
+        return recipe._replace(hopeless_loss=hopeless_loss(part))
     return recipe
 
 

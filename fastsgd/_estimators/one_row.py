@@ -11,9 +11,10 @@ import numpy as np
 from fastsgd._estimators.seeds import skipper
 from fastsgd._inputs.features import LARGEST
 from fastsgd._safeguard.stream import CLASS_LOSS_LIMIT, LOSS_FACTOR
-from fastsgd._training.sgd import Model, aligned_zeros, initial_states
+from fastsgd._training.sgd import Model, initial_states
 from fastsgd.kernels import one_row
 from fastsgd.kernels.examples import NO_CLASS
+from fastsgd.kernels.memory import aligned_zeros
 from fastsgd.kernels.rows import padded
 from fastsgd.kernels.state import Recipe
 

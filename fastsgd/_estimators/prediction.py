@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from fastsgd._inputs.features import as_dense, as_rows, require_finite
 from fastsgd._inputs.targets import Floats, as_labels, as_targets, as_weights
 from fastsgd._tables.table import ALL_ROWS
-from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
+from fastsgd._threads import blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
 from fastsgd.kernels.batch import Selection, predict_rows
 from fastsgd.kernels.rows import Rows
@@ -56,7 +56,10 @@ def _kernel_scores(
     rows: Rows, coefs: NDArray[Any], intercepts: NDArray[Any]
 ) -> tuple[Floats, bool]:
     scores = np.empty((rows.n_rows, len(coefs)))
-    coefs, intercepts = np.require(coefs, np.float64, ["C", "A", "W"]), np.array(intercepts, np.float64)
+    coefs, intercepts = (
+        np.require(coefs, np.float64, ["C", "A", "W"]),
+        np.array(intercepts, np.float64),
+    )
 
     def predict_block(block: tuple[int, int]) -> Any:
         return predict_rows(
@@ -64,9 +67,7 @@ def _kernel_scores(
         )
 
     row_work = (rows.values.size // rows.n_rows + 8) * len(coefs)
-    return scores, sum(
-        map_threads(predict_block, blocks(rows.n_rows, row_work, 2 * BLOCK_ENTRIES))
-    ) == 0
+    return scores, sum(map_threads(predict_block, blocks(rows.n_rows, row_work))) == 0
 
 
 def r_squared(y: Any, predicted: NDArray[Any], sample_weight: Any) -> float:

@@ -98,7 +98,9 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
         runs = train_all(problem, recipes, starts, self._plan(problem, settings[0]))
         return [
             partial(estimator._finish_fit, problem, each, recipe, own)
-            for estimator, each, recipe, own in zip(estimators, settings, recipes, runs, strict=True)
+            for estimator, each, recipe, own in zip(
+                estimators, settings, recipes, runs, strict=True
+            )
         ]
 
     @ignoring_overflow

@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds
 
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.objective import Objective
@@ -15,7 +14,7 @@ from fastsgd._tables.statistics import covariance, moments
 class Scaled:
     """Centred columns, scaled so that each variable's curvature, over the constant's loss, is 1."""
 
-    bounds: Any = None
+    lower: Any = -np.inf  # the variables' bounds
     smallest_curvature = 1e-2  # a guess, since the columns may be correlated
 
     def __init__(self, objective: Objective, origin: Floats, extra_l2: Any = 0.0) -> None:
@@ -50,7 +49,7 @@ class Scaled:
 class Whitened(Scaled):
     """Decorrelated as well. Directions in which the data does not vary are left out."""
 
-    smallest_curvature = 1.0
+    smallest_curvature = 0.1  # not 1, since a loss may be flatter at the optimum
 
     def __init__(self, objective: Objective, origin: Floats, extra_l2: Any = 0.0) -> None:
         super().__init__(objective, origin, extra_l2)
@@ -80,7 +79,7 @@ class Split(Scaled):
         self.origin[-1] = theta[-1] + np.einsum("i,i", self.centre, theta[self.used])
         scaled = theta[self.used] / self.scales
         self.start = np.concatenate([scaled.clip(min=0), (-scaled).clip(min=0), [0.0]])
-        self.bounds = Bounds(np.append(np.zeros(2 * scaled.size), -np.inf), np.inf)
+        self.lower = np.append(np.zeros(2 * scaled.size), -np.inf)
         self.l1_costs = objective.l1 * np.concatenate([self.scales, self.scales, [0.0]])
 
     def _to_scaled(self, variables: Floats) -> Floats:

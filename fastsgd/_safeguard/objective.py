@@ -1,6 +1,7 @@
 """What a fit was asked to minimise, and how models are compared under it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fastsgd._inputs.targets import Floats
 from fastsgd._tables import passes
 from fastsgd._tables.passes import GRADIENT, LOSS, SQUARED_SLOPE
+from fastsgd._tables.statistics import target_moments
 from fastsgd.kernels.batch import Selection
 from fastsgd.kernels.examples import Examples
 from fastsgd.kernels.losses import Loss
@@ -38,7 +40,6 @@ class Objective:
     l1: float
     l2: float
     fixed_intercept: float | None
-    _constant: Constant | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, table: Any, recipe: Recipe, theta: Floats) -> Self:
@@ -53,7 +54,10 @@ class Objective:
         self, theta: Floats, rounding: float = 0.0, with_gradient: bool = False
     ) -> Floats:
         arguments = self.loss, self.epsilon, theta, rounding, with_gradient
-        return self.table.total(passes.loss_sums, *arguments) / self.table.n_rows
+        return (
+            self.table.total(passes.loss_sums, *arguments, reads_rows=theta.size > 1)
+            / self.table.n_rows
+        )
 
     def evaluate(
         self, theta: Floats, rounding: float = 0.0, with_gradient: bool = False
@@ -68,19 +72,19 @@ class Objective:
             value += self.l1 * np.abs(coef).sum()
         return Evaluation(value, sums[LOSS], gradient)
 
-    @property
+    @cached_property
     def constant(self) -> Constant:
         """The better of the mean and the median; if that fits perfectly, zero sets the scale."""
-        if self._constant is None:
-            is_squared = self.loss == Loss.squared_error
-            weight, mean, _, median = self.table.total(passes.target_sums, not is_squared)
-            options = [mean / weight] if is_squared else [mean / weight, median / weight]
-            results = [(self.loss_sums(np.array([option])), option) for option in options]
-            sums, intercept = min(results, key=lambda result: result[0][LOSS])
-            if sums[LOSS] <= (1e-14 * intercept) ** 2:
-                sums = self.loss_sums(np.zeros(1))
-            self._constant = Constant(intercept, sums[LOSS], 0.5 * sums[SQUARED_SLOPE] / sums[LOSS])
-        return self._constant
+        weight, mean, variance = target_moments(self.table)
+        share = weight / self.table.n_rows
+        if self.loss == Loss.squared_error:
+            return Constant(mean, share * (variance or mean**2) / 2, share)
+        options = mean, self.table.total(passes.median_sum, reads_rows=False) / weight
+        results = [(self.loss_sums(np.array([option])), option) for option in options]
+        sums, intercept = min(results, key=lambda result: result[0][LOSS])
+        if not (variance and sums[LOSS]):
+            sums = self.loss_sums(np.zeros(1))
+        return Constant(intercept, sums[LOSS], 0.5 * sums[SQUARED_SLOPE] / sums[LOSS])
 
 
 class Regression(NamedTuple):

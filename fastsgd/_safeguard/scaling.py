@@ -1,12 +1,12 @@
 """Running moments of a stream, and the standardised coordinates that they define."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastsgd._inputs.targets import Floats
 from fastsgd._tables import passes
-from fastsgd._tables.statistics import WIDEST_FOR_COVARIANCE, covariance, moments
+from fastsgd._tables.statistics import WIDEST_FOR_COVARIANCE, covariance, moments, target_moments
 from fastsgd._tables.table import Summable
 from fastsgd._training.sgd import Model
 from fastsgd.kernels.losses import Loss
@@ -17,7 +17,9 @@ class Scaling(NamedTuple):
     is_centred: bool  # wide sparse rows are not, to keep them sparse
     has_intercept: bool
     n_rows: float
-    target_sums: Floats  # weighted: of 1, y and y²
+    weight: float
+    target_mean: float
+    target_variance: float
     mean: Floats
     variance: Floats
     # The columns' covariance with each other and, last, with y. Kept where it decides the optimum.
@@ -30,9 +32,9 @@ class Scaling(NamedTuple):
             table.n_columns <= WIDEST_FOR_COVARIANCE,
         )
         (weight, mean, variance), products = moments(table), None
-        sums = table.total(passes.target_sums)[:3]
+        _, target_mean, target_variance = target_moments(table)
         if is_narrow and recipe.loss == Loss.squared_error and not (recipe.l1 or is_class):
-            mean_model = np.append(np.zeros_like(mean), sums[1] / weight)
+            mean_model = np.append(np.zeros_like(mean), target_mean)
             gradient = table.total(passes.loss_sums, recipe.loss, 0.0, mean_model, 0.0, True)[
                 passes.GRADIENT
             ]
@@ -40,30 +42,38 @@ class Scaling(NamedTuple):
                 [covariance(table), (gradient[-1] * mean - gradient[:-1]) / weight]
             )
         is_centred = has_intercept and (is_narrow or not is_sparse)
-        return cls(is_centred, has_intercept, float(table.n_rows), sums, mean, variance, products)
+        return cls(
+            is_centred,
+            has_intercept,
+            float(table.n_rows),
+            weight,
+            target_mean,
+            target_variance,
+            mean,
+            variance,
+            products,
+        )
 
     def merged(self, new: Self) -> Self:
-        sums = self.target_sums + new.target_sums
-        share, gap = new.target_sums[0] / sums[0], new.mean - self.mean
+        share = new.weight / (self.weight + new.weight)
+        gap, target_gap = new.mean - self.mean, new.target_mean - self.target_mean
 
-        def pooled(old: Floats, added: Floats, between: Floats) -> Floats:
+        def pooled(old: Any, added: Any, between: Any) -> Any:
             return (1 - share) * (old + share * between) + share * added
 
         products = None
         if self.covariance is not None and new.covariance is not None:
-            gaps = np.outer(gap, np.append(gap, new.target_mean - self.target_mean))
+            gaps = np.outer(gap, np.append(gap, target_gap))
             products = pooled(self.covariance, new.covariance, gaps)
         return self._replace(
             n_rows=self.n_rows + new.n_rows,
-            target_sums=sums,
+            weight=self.weight + new.weight,
+            target_mean=self.target_mean + share * target_gap,
+            target_variance=pooled(self.target_variance, new.target_variance, target_gap**2),
             mean=self.mean + share * gap,
             variance=pooled(self.variance, new.variance, gap**2),
             covariance=products,
         )
-
-    @property
-    def target_mean(self) -> float:
-        return self.target_sums[1] / self.target_sums[0]
 
     @property
     def centre(self) -> Floats:

@@ -1,32 +1,35 @@
 """Clearing a sound fit cheaply, on a sample of the rows."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from typing import TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
 from fastsgd._inputs.targets import Floats
-from fastsgd._safeguard.objective import Classification, Objective, Regression, Task
-from fastsgd._safeguard.solver import optimum
+from fastsgd._safeguard.objective import Classification, Evaluation, Objective, Regression, Task
+from fastsgd._safeguard.solver import minimise, optimum
 from fastsgd._tables import passes
 from fastsgd.kernels.losses import Loss
+
+SomeTask = TypeVar("SomeTask", Regression, Classification)
 
 SOUND = 0.07
 """A shortfall up to this is left alone: the promise is never below 0.05 and always above 0.10."""
 
-# A sample's optimum overfits by about columns / rows, which has to stay well under SOUND.
-_ROWS_PER_COLUMN, _FEWEST_ROWS, _GROWTH = 30, 2048, 8
+# A sample's optimum overfits by about error x columns / rows, which has to stay well under SOUND.
+_ROWS_PER_COLUMN, _FEWEST_ROWS, _GROWTH = 40, 2048, 6  # for an error of 1
 WIDEST_FOR_NEWTON = 256
-# Accuracy can rise as the square root of the objective's fall; a quadratic model can be off by two.
-_NEWTON_LIMIT_CLASSES, _NEWTON_LIMIT_CORNERS = 0.015, 0.04
+_CLEARED = 0.085  # above SOUND, as the estimates that it is held against err on the high side
+_NEWTON_LIMIT_CLASSES = 0.015  # accuracy can rise as the square root of the objective's fall
 _GOLDEN_RATIO = 0.6180339887498949
 
 
-def _samples(task: Task) -> Iterator[Task]:
+def _samples(task: SomeTask, error: float) -> Iterator[SomeTask]:
     """Ever larger samples, ending with all rows. Each takes one row from each of its strata."""
     table = task.objectives[0].table
-    size = max(_FEWEST_ROWS, _ROWS_PER_COLUMN * table.n_columns)
+    size = int(max(_FEWEST_ROWS, _ROWS_PER_COLUMN * table.n_columns) * min(max(0.2, error), 1.0))
     while 2 * size <= table.n_rows:
         strata = np.arange(size)
         yield task.subset((strata + strata * _GOLDEN_RATIO % 1.0) * (table.n_rows / size))
@@ -74,24 +77,41 @@ def newton_gain(
     return np.inf if failed else 0.5 * (gradient @ step) / objective.constant.value
 
 
-def _regression_is_sound(sample: Regression, theta: Floats, loss_on_all_rows: float | None) -> bool:
-    (objective,) = sample.objectives
-    is_narrow = theta.size <= WIDEST_FOR_NEWTON
-    value, loss, gradient = objective.evaluate(theta, with_gradient=is_narrow)
-    # Loss that the sample missed, on rare rows, is presumed to be avoidable.
-    missed = 0.0 if loss_on_all_rows is None else max(loss_on_all_rows - loss, 0.0)
-    allowance, error = SOUND - missed / objective.constant.value, value / objective.constant.value
-    if error <= allowance:
-        return True
-    if not allowance > 0:
-        return False
-    if is_narrow:
-        gain = newton_gain(objective, theta, gradient)
-        if objective.loss == Loss.squared_error and not objective.l1:
-            return bool(gain <= allowance)
-        if gain <= allowance * _NEWTON_LIMIT_CORNERS / SOUND:
-            return True
-    return bool(error - sample.error(optimum(sample, rough=True)) <= allowance)
+def _gain_estimates(objective: Objective, theta: Floats, start: Evaluation) -> Iterator[float]:
+    """How far the objective could still fall: ever dearer and tighter estimates from above."""
+    yield start.value
+    constant = objective.constant.value
+    if theta.size <= WIDEST_FOR_NEWTON:
+        is_squared = objective.loss == Loss.squared_error  # or else the model is only approximate
+        yield (
+            newton_gain(objective, theta, start.gradient) * constant * (1.0 if is_squared else 2.0)
+        )
+        if is_squared and not objective.l1:
+            return
+    best = minimise(objective, rough=True, start=theta if start.value < constant else None)
+    yield start.value - objective.evaluate(best).value
+
+
+def _regression_is_sound(task: Regression, theta: Floats, running_loss: float | None) -> bool:
+    (whole,) = task.objectives
+    # An outlier in a sample must not make the constant model look worse than it is on all rows.
+    scale = whole.constant.value if whole.loss == Loss.squared_error else np.inf
+    measured_loss = cache(lambda: whole.evaluate(theta).loss)
+    error = running_loss / scale if running_loss and scale < np.inf else 1.0
+    for sample in _samples(task, error):
+        (objective,) = sample.objectives
+        start = objective.evaluate(theta, with_gradient=theta.size <= WIDEST_FOR_NEWTON)
+        limit = _CLEARED * min(objective.constant.value, scale)
+        for gain in _gain_estimates(objective, theta, start):
+            # Loss that the sample missed, on rare rows, is presumed to be avoidable.
+            loss_limit = start.loss + limit - gain
+            if gain <= limit and (
+                sample is task
+                or (running_loss or np.inf) <= loss_limit
+                or measured_loss() <= loss_limit
+            ):
+                return True
+    return False
 
 
 def _classification_is_sound(sample: Classification, thetas: Floats) -> bool:
@@ -111,24 +131,9 @@ def _classification_is_sound(sample: Classification, thetas: Floats) -> bool:
 
 def is_sound(task: Task, thetas: Floats, running_loss: float | None) -> bool:
     """`running_loss` is the last epoch's mean loss, if that can stand for the final model's."""
-    loss_on_all_rows, is_measured = running_loss, False
-    for sample in _samples(task):
-        try:
-            if isinstance(sample, Classification):
-                sound = _classification_is_sound(sample, thetas)
-            else:
-                if sample is task:
-                    loss_on_all_rows = None
-                elif loss_on_all_rows is None:
-                    loss_on_all_rows, is_measured = (
-                        task.objectives[0].evaluate(thetas[0]).loss,
-                        True,
-                    )
-                sound = _regression_is_sound(sample, thetas[0], loss_on_all_rows)
-        except FloatingPointError:  # a sample may have no weight at all
-            sound = False
-        if sound:
-            return True
-        if not is_measured:
-            loss_on_all_rows = None
-    return False
+    try:
+        if isinstance(task, Regression):
+            return _regression_is_sound(task, thetas[0], running_loss)
+        return any(_classification_is_sound(sample, thetas) for sample in _samples(task, 1.0))
+    except FloatingPointError:  # a sample may have no weight at all
+        return False

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.coordinates import Scaled, Split, Whitened
@@ -45,20 +45,36 @@ def _descend(
             gradient += coordinates.l1_costs
         return value / scale, gradient / scale
 
+    def is_flat(variables: Floats, gradient: Floats) -> bool:
+        free = np.where((variables <= coordinates.lower) & (gradient > 0), 0.0, gradient)
+        return bool(
+            np.einsum("i,i", free, free) <= 2 * hidden_gain * coordinates.smallest_curvature
+        )
+
     start = coordinates.start
-    options = {
-        "gtol": math.sqrt(2 * hidden_gain * coordinates.smallest_curvature / start.size),
-        "ftol": 1e-3 * hidden_gain,
-        "maxiter": iterations,
-    }
-    bounds = coordinates.bounds
-    result = minimize(
-        value_and_gradient, start, (), "L-BFGS-B", True, bounds=bounds, options=options
-    )
-    return coordinates.theta(result.x)
+    first_value, first_gradient = value_and_gradient(start)
+    # L-BFGS-B first tries a step of length 1. In this unit, that is the Newton step.
+    unit = math.sqrt(np.einsum("i,i", first_gradient, first_gradient))
+    if is_flat(start, first_gradient) or not math.isfinite(unit):
+        return coordinates.theta(start)
+
+    def rescaled(move: Floats) -> tuple[Any, Floats]:
+        variables = np.maximum(start + unit * move, coordinates.lower)
+        value, gradient = (
+            value_and_gradient(variables) if move.any() else (first_value, first_gradient)
+        )
+        if value < first_value and is_flat(variables, gradient):
+            gradient = np.zeros_like(gradient)  # which ends the search
+        return (value - first_value) / unit**2, gradient / unit
+
+    lowest = (coordinates.lower - start) / unit
+    bounds = Bounds(lowest, np.inf) if isinstance(coordinates, Split) else None
+    options = {"gtol": 0.0, "ftol": 1e-4 * hidden_gain, "maxiter": iterations}
+    move = minimize(rescaled, 0 * start, (), "L-BFGS-B", True, bounds=bounds, options=options).x
+    return coordinates.theta(np.where(move <= lowest, coordinates.lower, start + unit * move))
 
 
-def minimise(objective: Objective, rough: bool = False) -> Floats:
+def minimise(objective: Objective, rough: bool = False, start: Floats | None = None) -> Floats:
     """The optimal theta; with `rough`, one good enough to tell whether a fit fell far short."""
     constant, n_columns = objective.constant, objective.table.n_columns
     if not math.isfinite(constant.value):
@@ -67,8 +83,10 @@ def minimise(objective: Objective, rough: bool = False) -> Floats:
     theta = np.append(np.zeros(n_columns), constant.intercept if fixed is None else fixed)
     if constant.value == 0.0:
         return theta
+    if start is not None and not objective.l1:
+        theta = start
 
-    hidden_gain, is_narrow = 5e-4 if rough else 1e-6, n_columns <= WIDEST_FOR_COVARIANCE
+    hidden_gain, is_narrow = 5e-3 if rough else 1e-6, n_columns <= WIDEST_FOR_COVARIANCE
     typical_error = math.sqrt(constant.value / constant.curvature)
     has_corners = objective.loss in _CORNERED
     shares = _ROUNDINGS[: 1 if rough else None] if has_corners or objective.l1 else (0.0,)

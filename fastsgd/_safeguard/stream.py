@@ -46,9 +46,8 @@ def has_blown_up(table: Table, recipe: Recipe, run: Run, zero_loss: float) -> bo
 
 
 def _scale_free(recipe: Recipe, scaling: Scaling, is_class: bool) -> Recipe:
-    weight, total, squares = scaling.target_sums
     # Where the slope does not grow with the error, the step has to carry the target's scale.
-    target_spread, unit = math.sqrt(max(squares / weight - (total / weight) ** 2, 0.0)), 1.0
+    target_spread, unit = math.sqrt(scaling.target_variance), 1.0
     if recipe.loss == Loss.epsilon_insensitive and not is_class:
         unit = target_spread or 1.0
     elif recipe.loss == Loss.huber and recipe.epsilon and not is_class:
@@ -61,7 +60,7 @@ def _scale_free(recipe: Recipe, scaling: Scaling, is_class: bool) -> Recipe:
         l1=recipe.l1 / widest,
         l2=recipe.l2 / widest**2,
         rule=Rule.capped.value,
-        rate=_RATE * unit * scaling.n_rows / weight,
+        rate=_RATE * unit * scaling.n_rows / scaling.weight,
         power=_POWER,
         step_cap=_STEP_CAP * unit,
         intercept_rate=float(scaling.has_intercept),
@@ -99,7 +98,7 @@ def _newton_step(recipe: Recipe, scaling: Scaling, products: Floats, theta: Floa
         )
     hessian = products[:, :-1] * factors * factors[:, None]
     damping = max(factors.size / scaling.n_rows**2, 1e-10)
-    l2 = recipe.l2 * scaling.n_rows / scaling.target_sums[0]
+    l2 = recipe.l2 * scaling.n_rows / scaling.weight
     hessian[np.diag_indices_from(hessian)] += l2 * factors**2 + damping
     return np.append(
         np.linalg.solve(hessian, products[:, -1] * factors + damping * theta[:-1]), intercept

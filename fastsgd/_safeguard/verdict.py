@@ -11,6 +11,7 @@ from fastsgd._safeguard.objective import Regression, Task
 from fastsgd._safeguard.screen import SOUND, is_sound
 from fastsgd._safeguard.solver import optimum
 from fastsgd._tables import passes
+from fastsgd._tables.statistics import target_moments
 from fastsgd._tables.table import Summable
 from fastsgd._training.sgd import Run
 from fastsgd.kernels.losses import Loss
@@ -27,13 +28,17 @@ class Rescue(NamedTuple):
 
 def typical_loss(table: Summable, recipe: Recipe, theta: Floats = _ZERO_MODEL) -> float:
     """The loss of `theta`, averaged by weight."""
-    sums = table.total(passes.loss_sums, recipe.loss, recipe.epsilon, theta)
+    sums = table.total(
+        passes.loss_sums, recipe.loss, recipe.epsilon, theta, reads_rows=theta.size > 1
+    )
     return float(sums[passes.LOSS] / sums[passes.WEIGHT])
 
 
-def hopeless_loss(table: Summable, recipe: Recipe) -> float:
-    """The loss above which a regression under a stop rule is not worth finishing."""
-    return _HOPELESS * typical_loss(table, recipe) or np.inf
+def hopeless_loss(table: Summable) -> float:
+    """Far more than any regression loss charges for predicting zero."""
+    _, mean, variance = target_moments(table)
+    mean_square = variance + mean**2
+    return _HOPELESS * (mean_square + np.sqrt(mean_square)) or np.inf
 
 
 def is_ruined(run: Run, largest: float = np.inf) -> bool:

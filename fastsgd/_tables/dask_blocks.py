@@ -58,7 +58,7 @@ def _examples(X: Any, y: Any, weights: Any, classes: Any) -> Examples:
 
 def _checked_weight(examples: Examples, selection: Selection) -> float:
     require_finite(examples.rows)
-    return passes.target_sums(examples, selection)[0]
+    return passes.targets_and_weights(examples, selection)[1].sum()
 
 
 @ignoring_overflow
@@ -112,7 +112,9 @@ class BlockTable:
             blocks = dask.persist(*blocks, optimize_graph=False)
         dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
         n_targets = y.shape[1] if y.ndim == 2 else 1
-        table = cls(blocks, len(X), X.shape[1], n_targets, dtype, sp.issparse(da.utils.meta_from_array(X)))
+        table = cls(
+            blocks, len(X), X.shape[1], n_targets, dtype, sp.issparse(da.utils.meta_from_array(X))
+        )
         if not table.total(_checked_weight):
             raise ValueError("Sample weights must contain at least one non-zero number.")
         return table, classes
@@ -124,7 +126,7 @@ class BlockTable:
     def viewed(self, **changes: Any) -> Self:
         return replace(self, changes={**self.changes, **changes})
 
-    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def total(self, function: Callable[..., Any], *arguments: Any, reads_rows: bool = True) -> Any:
         return self.sum_over_blocks(partial(_whole_block, function, arguments))
 
     def sum_over_blocks(self, function: Callable[[Table, int], Any]) -> Any:

@@ -10,7 +10,9 @@ from fastsgd._threads import blocks
 from fastsgd.kernels import batch
 from fastsgd.kernels.batch import Selection
 from fastsgd.kernels.examples import NO_CLASS, Examples
-from fastsgd.kernels.rows import Rows, padded
+from fastsgd.kernels.memory import aligned_zeros
+from fastsgd.kernels.rows import Rows, SparseRows, padded
+from fastsgd.kernels.simd import COLUMNS_AT_ONCE
 
 _DENSE_BLOCK_ENTRIES = 2**17
 
@@ -43,12 +45,10 @@ def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Float
     return targets, weights
 
 
-def target_sums(examples: Examples, selection: Selection, with_median: bool = False) -> Floats:
-    """The weighted sums of 1, y, y² and, on request, the block's median."""
+def median_sum(examples: Examples, selection: Selection) -> float:
+    """The block's median target, times its weight."""
     targets, weights = targets_and_weights(examples, selection)
-    weight, weighted = weights.sum(), weights * targets
-    median = np.median(targets[weights > 0]) if with_median and weight else 0.0
-    return np.array([weight, weighted.sum(), np.einsum("i,i", weighted, targets), weight * median])
+    return weights.sum() * np.median(targets[weights > 0]) if weights.any() else 0.0
 
 
 def predictions(rows: Rows, selection: Selection, thetas: Floats) -> Floats:
@@ -75,15 +75,14 @@ def dense_blocks(
     rows: Rows, selection: Selection, centre: Floats
 ) -> Iterator[tuple[Selection, Floats]]:
     """The rows [x - centre, 1] as float64, a small block at a time."""
-    width, first = centre.size + 1, np.append(-centre, 1.0)
+    width, offsets = centre.size + 1, np.concatenate((-centre, (1.0,)))
     # A block shorter than it is wide would spend its time on the result, not on the rows.
     block_entries = max(_DENSE_BLOCK_ENTRIES, min(4 * width * width, 2**23))
     for start, stop in blocks(selection.stop - selection.start, width, block_entries):
         part = Selection(selection.row_numbers, selection.start + start, selection.start + stop)
-        block = np.empty((stop - start, width))
-        block[:] = first
-        batch.add_rows(rows, part, block)
-        yield part, block
+        block = np.empty((stop - start) * width + COLUMNS_AT_ONCE)
+        batch.copy_rows(rows, part, offsets, block)
+        yield part, block[:-COLUMNS_AT_ONCE].reshape(-1, width)
 
 
 def gram(
@@ -103,12 +102,15 @@ def gram(
 
 
 def deviation_sums(examples: Examples, selection: Selection, centre: Floats) -> Floats:
-    sums = np.zeros((3, centre.size))
-    batch.sum_deviations(examples, selection, centre, sums)
-    # Added in the kernel's order, so that a column with no unstored entry leaves exactly zero.
-    weight = targets_and_weights(examples, selection)[1].cumsum()[-1]
-    unstored = weight - sums[0]
+    """Weighted sums by column of 1, x - centre and (x - centre)²."""
+    size = padded(centre.size)
+    padded_centre, sums = aligned_zeros(size), aligned_zeros(3 * size).reshape(3, size)
+    padded_centre[: centre.size] = centre
+    weight = batch.sum_deviations(examples, selection, padded_centre, sums)
+    sums = sums[:, : centre.size]
+    if isinstance(examples.rows, SparseRows):
+        unstored = weight - sums[0]  # exactly zero for a full column, as both add up in one order
+        sums[1] -= unstored * centre
+        sums[2] += unstored * centre**2
     sums[0] = weight
-    sums[1] -= unstored * centre
-    sums[2] += unstored * centre**2
     return sums

@@ -1,4 +1,4 @@
-"""Weighted moments of a table's columns, computed once for each table."""
+"""Weighted moments of a table's columns and targets, computed once for each table."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -10,10 +10,12 @@ import numpy as np
 from fastsgd._inputs.targets import Floats
 from fastsgd._tables import passes
 from fastsgd._tables.table import Summable
+from fastsgd.kernels.losses import Loss
 
 Result = TypeVar("Result")
 
 WIDEST_FOR_COVARIANCE = 512
+_CANCELLED = 1e-4  # a variance that is less of the mean square is summed again, around the mean
 
 
 class Moments(NamedTuple):
@@ -38,15 +40,38 @@ def _once_per_table(function: Callable[[Summable], Result]) -> Callable[[Summabl
 def moments(table: Summable) -> Moments:
     """Raises FloatingPointError if the table has no weight, or values whose squares overflow."""
     mean = np.zeros(table.n_columns)
-    for _ in range(2):  # the second pass, around the first one's mean, does not cancel
+    for _ in range(2):
         sums = table.total(passes.deviation_sums, mean)
         weight = sums[0, 0]
         shift, squares = sums[1:] / weight
-        mean = mean + shift
-    variance = squares - shift**2
+        mean, variance = mean + shift, squares - shift**2
+        if (variance >= _CANCELLED * squares).all():
+            break
     if not np.isfinite(variance + mean**2).all():
         raise FloatingPointError
     return Moments(weight, mean, np.where(variance <= (1e-14 * mean) ** 2, 0.0, variance))
+
+
+@_once_per_table
+def target_moments(table: Summable) -> tuple[float, float, float]:
+    """The total weight, and the targets' mean and variance: the squared error of a constant."""
+    mean = 0.0
+    for _ in range(2):
+        sums = table.total(
+            passes.loss_sums,
+            Loss.squared_error.value,
+            0.0,
+            np.array((mean,)),
+            0.0,
+            True,
+            reads_rows=False,
+        )
+        weight = sums[passes.WEIGHT]
+        shift, squares = -sums[-1] / weight, 2 * sums[passes.LOSS] / weight
+        mean, variance = mean + shift, squares - shift**2
+        if variance >= _CANCELLED * squares:
+            break
+    return weight, mean, 0.0 if variance <= (1e-14 * mean) ** 2 else variance
 
 
 @_once_per_table

@@ -25,6 +25,7 @@ from fastsgd.kernels.rows import Rows, SparseRows
 from fastsgd.kernels.shuffle import RowNumbers
 
 ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
+_ROW_OVERHEAD_ENTRIES = 8
 
 
 class Summable(Protocol):
@@ -34,7 +35,7 @@ class Summable(Protocol):
     n_columns: int
     row_entries: int
 
-    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def total(self, function: Callable[..., Any], *arguments: Any, reads_rows: bool = True) -> Any:
         """The sum of function(examples, selection, *arguments) over blocks of rows."""
 
     def viewed(self, **changes: Any) -> Self:
@@ -71,14 +72,15 @@ class Table:
     def selection(self) -> Selection:
         return Selection(self.row_numbers, 0, self.n_rows)
 
-    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def total(self, function: Callable[..., Any], *arguments: Any, reads_rows: bool = True) -> Any:
+        row_entries = _ROW_OVERHEAD_ENTRIES + self.row_entries * reads_rows
         # A block's result may be as long as the weights, which has to be small beside the block.
         block_entries = max(BLOCK_ENTRIES, 4 * self.n_columns)
-        if self.n_rows * self.row_entries < block_entries:
+        if self.n_rows * row_entries < block_entries:
             return function(self.examples, self.selection, *arguments)
         results = map_threads(
             lambda block: function(self.examples, Selection(self.row_numbers, *block), *arguments),
-            blocks(self.n_rows, self.row_entries, block_entries),
+            blocks(self.n_rows, row_entries, block_entries),
         )
         return reduce(operator.add, results)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fastsgd._inputs.targets import Floats
-from fastsgd._tables import passes
 from fastsgd._tables.table import Table
 from fastsgd._training.sgd import Model, Run, Watcher, initial_states, train
 from fastsgd._training.shuffles import repeated_shuffle
@@ -19,7 +18,7 @@ def _local_epoch(
     recipe: Recipe, theta: Floats, epoch: int, seed: int | None, block: Table, number: int
 ) -> Floats:
     """The block's weight, and that times its mean loss, its last iterate and its published model."""
-    weight = passes.target_sums(block.examples, block.selection)[0]
+    weight = block.examples.weights.sum() if block.examples.weights.size else block.n_rows
     if not weight:
         return np.zeros(2 + 2 * theta.size)
     if seed is not None:
@@ -58,7 +57,9 @@ def train_on_blocks(
         model = Model(theta, steps=float(state["epoch"] * part.n_rows))
         if recipe.average_from == 0:
             model = model._replace(history=history * part.n_rows, averaged=model.steps)
-        run = Run(model, status, np.append(run.losses, loss), objective=objective, is_approximate=True)
+        run = Run(
+            model, status, np.append(run.losses, loss), objective=objective, is_approximate=True
+        )
         if watcher:
             watcher.epochs_ended(1, run if watcher.every_epoch else None)
     return run

@@ -14,7 +14,7 @@ from fastsgd._training.shuffles import Shuffle
 from fastsgd.kernels.epochs import judge_score, run_epochs, settle_l1
 from fastsgd.kernels.examples import Examples
 from fastsgd.kernels.losses import curvature
-from fastsgd.kernels.memory import CACHE_LINE
+from fastsgd.kernels.memory import aligned_zeros
 from fastsgd.kernels.rows import SparseRows, padded
 from fastsgd.kernels.schedules import Rule
 from fastsgd.kernels.simd import COLUMNS_AT_ONCE
@@ -76,12 +76,6 @@ def shared_passes(n_models: int, n_columns: int) -> list[range]:
         else:
             groups += [range(model, model + 1) for model in group]
     return groups
-
-
-def aligned_zeros(size: int) -> Floats:
-    spare = np.zeros(size + COLUMNS_AT_ONCE)
-    first = -spare.__array_interface__["data"][0] % CACHE_LINE // spare.itemsize
-    return spare[first : first + size]
 
 
 def initial_states(recipes: Sequence[Recipe], starts: Sequence[Model]) -> Any:

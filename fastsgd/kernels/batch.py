@@ -8,11 +8,21 @@ from numpy.typing import NDArray
 from fastsgd.kernels.examples import Examples, target_and_weight
 from fastsgd.kernels.jit import inline, kernel
 from fastsgd.kernels.losses import loss_and_slope
-from fastsgd.kernels.memory import item, store
-from fastsgd.kernels.rows import Rows, add_row, column_of, dot, extent, prefetch_range
+from fastsgd.kernels.memory import item, load, load_up_to, prefetch, store
+from fastsgd.kernels.rows import (
+    DenseRows,
+    Rows,
+    SparseRows,
+    add_row,
+    by_layout,
+    dot,
+    extent,
+    prefetch_distance,
+    prefetch_row,
+)
+from fastsgd.kernels.simd import COLUMNS_AT_ONCE, Real, column_run
 
 Floats = NDArray[np.float64]
-_ROWS_AHEAD = 8
 
 
 class Selection(NamedTuple):
@@ -29,14 +39,10 @@ def _row_number(selection: Selection, position: int) -> int:
 
 
 @inline
-def _fetch_row(rows: Rows, selection: Selection, position: int) -> int:
-    """The row's number, after prefetching a later one if the hardware cannot guess which."""
-    if selection.row_numbers.size:
-        first, end = extent(
-            rows, _row_number(selection, min(position + _ROWS_AHEAD, selection.stop - 1))
-        )
-        prefetch_range(rows.values, first, end)
-    return _row_number(selection, position)
+def _row_and_ahead(selection: Selection, position: int, distance: int) -> tuple[int, int]:
+    return _row_number(selection, position), _row_number(
+        selection, min(position + distance, selection.stop - 1)
+    )
 
 
 @kernel
@@ -55,14 +61,11 @@ def sum_losses(
     An empty `coef` stands for zeros, and an empty `gradient` is not filled.
     """
     losses = weights = slopes = squared_slopes = 0.0
+    distance = prefetch_distance(examples.rows)
     for position in range(selection.start, selection.stop):
-        row = (
-            _fetch_row(examples.rows, selection, position)
-            if coef.size
-            else _row_number(selection, position)
-        )
+        row, ahead = _row_and_ahead(selection, position, distance)
         target, weight = target_and_weight(examples, row, 0.0)
-        prediction = intercept + (dot(examples.rows, row, coef, 0.0) if coef.size else 0.0)
+        prediction = intercept + (dot(examples.rows, row, ahead, coef, 0.0) if coef.size else 0.0)
         value, slope = loss_and_slope(loss, epsilon, rounding, target, prediction)
         if weight != 0.0:
             losses += weight * value
@@ -79,11 +82,11 @@ def predict_rows(
     rows: Rows, selection: Selection, coefs: Floats, intercepts: Floats, out: Floats
 ) -> float:
     """Fill `out`, a line for each row and a column for each model. Returns 0 if all is finite."""
-    zero_if_finite = 0.0
+    zero_if_finite, distance = 0.0, prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        row = _fetch_row(rows, selection, position)
+        row, ahead = _row_and_ahead(selection, position, distance)
         for model in range(intercepts.size):
-            prediction = dot(rows, row, coefs[model], 0.0) + item(intercepts, model)
+            prediction = dot(rows, row, ahead, coefs[model], 0.0) + item(intercepts, model)
             store(out, (position - selection.start) * intercepts.size + model, prediction)
             zero_if_finite += 0.0 * prediction
     return zero_if_finite
@@ -108,27 +111,61 @@ def evaluate_losses(
 
 
 @kernel
-def add_rows(rows: Rows, selection: Selection, block: Floats) -> None:
-    """Add each row to the start of its own line of `block`."""
+def copy_rows(rows: Rows, selection: Selection, offsets: Floats, block: Floats) -> None:
+    """Write each row, plus `offsets`, on its own line of the flat `block`, which has a vector to spare."""
+    run, line, distance = column_run(0.0), 0, prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        first, end = extent(rows, _fetch_row(rows, selection, position))
-        line = (position - selection.start) * block.shape[1]
-        for entry in range(first, end):
-            at = line + column_of(rows, first, entry)
-            store(block, at, item(block, at) + item(rows.values, entry))
+        for at in range(0, offsets.size, COLUMNS_AT_ONCE):
+            store(block, line + at, load_up_to(offsets, at, offsets.size - at, run))
+        row, ahead = _row_and_ahead(selection, position, distance)
+        prefetch_row(rows, ahead)
+        add_row(rows, row, 1.0, block[line:])
+        line += offsets.size
+
+
+@inline
+def _add_deviation(sums: Any, column: int, x: Real, weight: float, centre: Floats) -> None:
+    deviation = x - load(centre, column, x)
+    first, second = centre.size + column, 2 * centre.size + column
+    store(sums, first, load(sums, first, x) + weight * deviation)
+    store(sums, second, load(sums, second, x) + weight * deviation * deviation)
+
+
+def _dense_deviations(
+    rows: DenseRows, row: int, ahead: int, weight: float, centre: Floats, sums: Any
+) -> None:
+    for column in range(0, rows.n_columns, COLUMNS_AT_ONCE):
+        prefetch(rows.values, ahead * rows.n_columns + column)
+        x = load_up_to(
+            rows.values, row * rows.n_columns + column, rows.n_columns - column, column_run(0.0)
+        )
+        _add_deviation(sums, column, x, weight, centre)
+
+
+def _sparse_deviations(
+    rows: SparseRows, row: int, ahead: int, weight: float, centre: Floats, sums: Any
+) -> None:
+    prefetch_row(rows, ahead)
+    first, end = extent(rows, row)
+    for entry in range(first, end):
+        column = item(rows.columns, entry)
+        store(sums, column, item(sums, column) + weight)
+        _add_deviation(sums, column, item(rows.values, entry), weight, centre)
+
+
+_add_deviations = by_layout(_dense_deviations, _sparse_deviations)
 
 
 @kernel
-def sum_deviations(examples: Examples, selection: Selection, centre: Floats, sums: Any) -> None:
-    """Weighted sums by column, over stored entries, of 1, x - centre and (x - centre)²."""
-    rows = examples.rows
+def sum_deviations(examples: Examples, selection: Selection, centre: Floats, sums: Any) -> float:
+    """Weighted sums by column, over stored entries, of 1 (if sparse), x - centre and its square.
+
+    `centre` and the three lines of `sums` are padded. Returns the total weight.
+    """
+    total, distance = 0.0, prefetch_distance(examples.rows)
     for position in range(selection.start, selection.stop):
-        row = _fetch_row(rows, selection, position)
+        row, ahead = _row_and_ahead(selection, position, distance)
         weight = target_and_weight(examples, row, 0.0)[1]
-        first, end = extent(rows, row)
-        for entry in range(first, end):
-            column = np.uint64(column_of(rows, first, entry))
-            deviation = item(rows.values, entry) - centre[column]
-            sums[0, column] += weight
-            sums[1, column] += weight * deviation
-            sums[2, column] += weight * deviation * deviation
+        total += weight
+        _add_deviations(examples.rows, row, ahead, weight, centre, sums)
+    return total

@@ -23,7 +23,7 @@ def relax(
     vector, total, moves = vectors[0], vectors[1], vectors[2]
     for step in range(changes.size):
         for row in range(matrix.n_rows):
-            store(moves, row, rate * dot(matrix, row, vector, 0.0))
+            store(moves, row, rate * dot(matrix, row, row, vector, 0.0))
         # The change is a product of small terms, never a difference of two large losses.
         change = 0.0
         for row in range(matrix.n_rows):

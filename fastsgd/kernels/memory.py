@@ -3,8 +3,10 @@
 Offsets never wrap around. With NUMBA_BOUNDSCHECK=1 every lane that is read or written is checked.
 """
 
+import ctypes
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
@@ -22,6 +24,13 @@ from fastsgd.kernels.simd import (
 
 CACHE_LINE = 64
 _BYTES = ir.IntType(8).as_pointer()
+
+
+def aligned_zeros(size: int) -> Any:
+    """float64 zeros that start on a cache line, so that no vector store straddles two."""
+    spare = np.zeros(size + CACHE_LINE // 8)
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % CACHE_LINE // 8
+    return spare[first : first + size]
 
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int, used: Any) -> Any:

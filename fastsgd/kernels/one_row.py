@@ -61,7 +61,7 @@ def learn_row(
 
         loss, epsilon = int(item(state.loss, 0)), item(state.epsilon, 0)
         label = target_and_weight(examples, 0, 0.0)[0]
-        prediction = dot(rows, 0, weights, 0.0) + item(state.intercept, 0)
+        prediction = dot(rows, 0, 0, weights, 0.0) + item(state.intercept, 0)
         usual = loss_and_slope(loss, epsilon, 0.0, label, prediction)[0] <= limit
         usual &= item(state.loss_sum, 0) <= limit and math.isfinite(state.input_check)
         for column in range(n_columns):

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from fastsgd.kernels.jit import inline, inline_by_type
 from fastsgd.kernels.memory import CACHE_LINE, item, load, load_up_to, prefetch, store
-from fastsgd.kernels.simd import COLUMNS_AT_ONCE, Real, collapse, column_run, filled, width
+from fastsgd.kernels.simd import COLUMNS_AT_ONCE, Real, collapse, column_run, filled, opaque, width
+
+_PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 32
 
 
 class DenseRows(NamedTuple):
@@ -36,15 +38,41 @@ def padded(n_columns: int) -> int:
     return -(-n_columns // COLUMNS_AT_ONCE) * COLUMNS_AT_ONCE
 
 
-# The range of a row in `values`, and the column of one entry in that range.
+is_dense = by_layout(lambda rows: True, lambda rows: False)
+
+# The range of a row in `values`.
 extent = by_layout(
     lambda rows, row: (row * rows.n_columns, (row + 1) * rows.n_columns),
     lambda rows, row: (item(rows.starts, row), item(rows.starts, row + 1)),
 )
-column_of = by_layout(
-    lambda rows, first, entry: entry - first,
-    lambda rows, first, entry: item(rows.columns, entry),
-)
+
+
+@inline
+def prefetch_distance(rows: Rows) -> int:
+    row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
+    return min(_PREFETCH_BYTES // (row_bytes + 1) + 2, _PREFETCH_ROWS)
+
+
+@inline
+def _prefetch_range(array: Any, first: int, end: int) -> None:
+    while first < end:
+        prefetch(array, first)
+        first = opaque(first + CACHE_LINE // array.itemsize)
+    prefetch(array, end - 1)
+
+
+def _prefetch_dense(rows: DenseRows, row: int) -> None:
+    first, end = extent(rows, row)
+    _prefetch_range(rows.values, first, end)
+
+
+def _prefetch_sparse(rows: SparseRows, row: int) -> None:
+    first, end = extent(rows, row)
+    _prefetch_range(rows.values, first, end)
+    _prefetch_range(rows.columns, first, end)
+
+
+prefetch_row = by_layout(_prefetch_dense, _prefetch_sparse)
 
 
 @inline
@@ -57,12 +85,13 @@ def squared_norm(rows: Rows, row: int) -> float:
     return collapse(total, 0.0)
 
 
-def _dense_dot(rows: DenseRows, row: int, weights: Any, lanes: Real) -> Real:
+def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: Any, lanes: Real) -> Real:
     run = column_run(lanes)
     total = filled(run, lanes)
     for column in range(0, rows.n_columns, width(run)):
         left = rows.n_columns - column
         x = load_up_to(rows.values, row * rows.n_columns + column, left, run)
+        prefetch(rows.values, ahead * rows.n_columns + column)
         total += x * load_up_to(weights, column * width(lanes), left * width(lanes), total)
     return collapse(total, lanes)
 
@@ -72,7 +101,8 @@ def _product(rows: SparseRows, entry: int, weights: Any, lanes: Real) -> Real:
     return item(rows.values, entry) * load(weights, item(rows.columns, entry) * width(lanes), lanes)
 
 
-def _sparse_dot(rows: SparseRows, row: int, weights: Any, lanes: Real) -> Real:
+def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: Any, lanes: Real) -> Real:
+    prefetch_row(rows, ahead)
     entry, end = extent(rows, row)
     a = b = c = d = lanes  # four sums, so that the additions overlap
     while entry + 4 <= end:
@@ -87,7 +117,7 @@ def _sparse_dot(rows: SparseRows, row: int, weights: Any, lanes: Real) -> Real:
     return (a + b) + (c + d)
 
 
-# row · weights for each model; `lanes` is a zero for each model.
+# row · weights for each model, while prefetching the row `ahead`; `lanes` is a zero for each model.
 dot = by_layout(_dense_dot, _sparse_dot)
 
 
@@ -107,10 +137,3 @@ def _sparse_add(rows: SparseRows, row: int, factor: float, sums: Any) -> None:
 
 # sums += factor · row, where `sums` is padded.
 add_row = by_layout(_dense_add, _sparse_add)
-
-
-@inline
-def prefetch_range(array: Any, first: int, end: int) -> None:
-    for entry in range(first, end, CACHE_LINE // array.itemsize):
-        prefetch(array, entry)
-    prefetch(array, end - 1)

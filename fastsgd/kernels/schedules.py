@@ -7,7 +7,7 @@ from typing import Any
 from fastsgd.kernels.elementary import exp, log
 from fastsgd.kernels.jit import inline
 from fastsgd.kernels.memory import store
-from fastsgd.kernels.simd import COLUMNS_AT_ONCE, Real, anywhere, filled, minimum, negative
+from fastsgd.kernels.simd import COLUMNS_AT_ONCE, Real, anywhere, filled, minimum, negative, sqrt
 
 DECAYS_AT_ONCE = 256
 
@@ -26,6 +26,8 @@ def decay(age: Real, power: Real) -> Real:
         return filled(age, 1.0)
     if not anywhere(power != 1.0):
         return 1.0 / age
+    if not anywhere(power != 0.25):
+        return 1.0 / sqrt(sqrt(age))
     return exp(negative(power) * log(age))
 
 

@@ -7,15 +7,17 @@ from fastsgd.kernels.jit import inline
 from fastsgd.kernels.losses import loss_and_slope
 from fastsgd.kernels.memory import get, item, store
 from fastsgd.kernels.penalties import shrink_factor
-from fastsgd.kernels.rows import dot, squared_norm
+from fastsgd.kernels.rows import dot, is_dense, prefetch_distance, squared_norm
 from fastsgd.kernels.schedules import DECAYS_AT_ONCE, Rule, decay, fill_decays, fit_to_row
 from fastsgd.kernels.simd import (
+    absolute,
     anywhere,
     collapse,
     filled,
     maximum,
     minimum,
     negative,
+    rarely,
     where,
     width,
 )
@@ -23,7 +25,6 @@ from fastsgd.kernels.state import Weights
 from fastsgd.kernels.updates import Itinerary, Update, fold, norm_parts, update_and_dot
 
 _SMALLEST_SCALE = 1e-6
-_PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 32
 
 
 @inline
@@ -45,7 +46,7 @@ def take_steps(
     squares_sum = magnitudes_sum = parts = norm_parts(rows, lanes)
     squares = parts + get(state.squared_norm) * (width(lanes) / width(parts))
     magnitudes = parts + get(state.absolute_norm) * (width(lanes) / width(parts))
-    rows_counted = 0.0
+    rows_counted, always_fresh = 0.0, weights.l1_received is None and is_dense(rows)
 
     first_age, first_power = item(state.steps, 0) + item(state.offset, 0), item(state.power, 0)
     one_schedule = width(lanes) == 1 or not (
@@ -53,11 +54,10 @@ def take_steps(
     )
     # Unless the rate grows, no later epoch can overshoot where the first did not.
     measures_rows = state.epoch == 0 or rule != Rule.plain or anywhere(power < 0.0)
-    row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
-    distance, last = min(_PREFETCH_BYTES // (row_bytes + 1) + 2, _PREFETCH_ROWS), order.size - 1
+    distance, last = prefetch_distance(rows), order.size - 1
 
     following = item(order, start)
-    row_dot = dot(rows, following, weights.stored, lanes)
+    row_dot = dot(rows, following, following, weights.stored, lanes)
     for block in range(start, stop, DECAYS_AT_ONCE):
         count = min(DECAYS_AT_ONCE, stop - block)
         fill_decays(state.decays, get(state.ramp) + (block - start) + first_age, first_power, count)
@@ -82,18 +82,19 @@ def take_steps(
             else:
                 rate = base_rate * decay(steps + offset, power)
             step_size, advance = rate, 1.0
-            if measures_rows:
+            if rarely(measures_rows):
                 norm = squared_norm(rows, row)
                 if rule == Rule.pa1 and norm == 0.0:
                     rate, advance = lanes, 0.0
                 if rule != Rule.plain:
                     step_size = fit_to_row(rule, rate, get(state.step_cap), value, weight, norm)
                 _watch(state, step_size, weight, norm)
-            slope = minimum(maximum(slope, negative(slope_limit)), slope_limit)
+            if rarely(absolute(slope) > slope_limit):
+                slope = minimum(maximum(slope, negative(slope_limit)), slope_limit)
             descent = negative(step_size) * weight
 
             scale *= shrink_factor(l2, rate)
-            if anywhere(scale < _SMALLEST_SCALE):
+            if rarely(scale < _SMALLEST_SCALE):
                 fold(weights.stored, weights.history, scale, mass)
                 squares, magnitudes = scale * scale * squares, scale * magnitudes
                 scale, mass = filled(lanes, 1.0), lanes
@@ -110,8 +111,11 @@ def take_steps(
                 Update(step, scale, inverse_scale, l1_accrued, mass),
                 lanes,
             )
-            squares = where(step != 0.0, new_squares, squares)
-            magnitudes = where(step != 0.0, new_magnitudes, magnitudes)
+            if always_fresh:
+                squares = new_squares
+            else:  # scikit-learn refreshes the norms only after a step
+                squares = where(step != 0.0, new_squares, squares)
+                magnitudes = where(step != 0.0, new_magnitudes, magnitudes)
 
             if weights.history is not None:
                 share = where(steps >= average_from, advance, 0.0)

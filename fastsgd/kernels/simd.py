@@ -140,10 +140,21 @@ def minimum(typing: Any, value: Any, ceiling: Any) -> Any:
     return elementwise(lambda b, x, y: b.select(b.fcmp_ordered("<", y, x), y, x), value, ceiling)
 
 
+def _llvm_function(function: str, kind: Any) -> tuple[Any, Any]:
+    name = (
+        f"llvm.{function}.v{kind.count}f64" if isinstance(kind, Vector) else f"llvm.{function}.f64"
+    )
+    return elementwise(lambda builder, x: call_llvm(builder, name, x.type, [x]), kind)
+
+
 @intrinsic
 def absolute(typing: Any, value: Any) -> Any:
-    name = f"llvm.fabs.v{value.count}f64" if isinstance(value, Vector) else "llvm.fabs.f64"
-    return elementwise(lambda builder, x: call_llvm(builder, name, x.type, [x]), value)
+    return _llvm_function("fabs", value)
+
+
+@intrinsic
+def sqrt(typing: Any, value: Any) -> Any:
+    return _llvm_function("sqrt", value)
 
 
 @intrinsic
@@ -182,10 +193,34 @@ def collapse(typing: Any, value: Any, lanes: Any) -> Any:
     return types.float64(value, lanes), generate
 
 
+def _any_lane(builder: Any, condition: Any, kind: Any) -> Any:
+    bits = builder.bitcast(condition, ir.IntType(count_of(kind)))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
 @intrinsic
 def anywhere(typing: Any, condition: Any) -> Any:
+    return types.boolean(condition), lambda _, builder, __, values: _any_lane(
+        builder, values[0], condition
+    )
+
+
+@intrinsic
+def rarely(typing: Any, condition: Any) -> Any:
+    """`anywhere`, for a branch that should stay a branch, out of the way of the usual path."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.bitcast(values[0], ir.IntType(count_of(condition)))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        holds = _any_lane(builder, values[0], condition)
+        return call_llvm(builder, "llvm.expect.i1", holds.type, [holds, holds.type(0)])
 
     return types.boolean(condition), generate
+
+
+@intrinsic
+def opaque(typing: Any, index: Any) -> Any:
+    """An index that LLVM cannot see through, which keeps it from unrolling the index's loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", values, side_effect=False)
+
+    return types.int64(types.int64), generate

@@ -5,8 +5,17 @@ from typing import Any, NamedTuple
 from fastsgd.kernels.jit import inline
 from fastsgd.kernels.memory import item, load, load_up_to, prefetch, store
 from fastsgd.kernels.penalties import truncate
-from fastsgd.kernels.rows import DenseRows, SparseRows, by_layout, dot, extent, prefetch_range
-from fastsgd.kernels.simd import Real, absolute, anywhere, collapse, column_run, filled, width
+from fastsgd.kernels.rows import DenseRows, SparseRows, by_layout, dot, extent
+from fastsgd.kernels.simd import (
+    Real,
+    absolute,
+    anywhere,
+    collapse,
+    column_run,
+    filled,
+    opaque,
+    width,
+)
 from fastsgd.kernels.state import Weights
 
 
@@ -55,7 +64,8 @@ def _dense_update(
     values, n_columns = rows.values, rows.n_columns
     overlap = run = column_run(lanes)
     product = squares = magnitudes = filled(run, lanes)
-    for column in range(0, n_columns, width(run)):
+    column = 0
+    while column < n_columns:
         prefetch(values, visit.ahead * n_columns + column)
         x = load_up_to(values, visit.row * n_columns + column, n_columns - column, run)
         following = load_up_to(
@@ -71,6 +81,7 @@ def _dense_update(
         else:
             product += after * following
             magnitudes += absolute(stepped)
+        column = opaque(column + width(run))
     prefetch(values, (visit.ahead + 1) * n_columns - 1)
     next_dot = collapse(product, lanes)
     if l1_received is None:
@@ -83,9 +94,6 @@ def _sparse_update(
 ) -> tuple[Real, Real, Real]:
     stored, l1_received, history = weights
     prefetch(rows.starts, visit.far_ahead)
-    first, end = extent(rows, visit.ahead)
-    prefetch_range(rows.values, first, end)
-    prefetch_range(rows.columns, first, end)
     squares = magnitudes = lanes
     if l1_received is not None or anywhere(update.step != 0.0):
         first, end = extent(rows, visit.row)
@@ -95,7 +103,7 @@ def _sparse_update(
             squares += stepped * stepped
             if l1_received is not None:
                 magnitudes += absolute(stepped)
-    return dot(rows, visit.following, stored, lanes), squares, magnitudes
+    return dot(rows, visit.following, visit.ahead, stored, lanes), squares, magnitudes
 
 
 # Returns the following row's dot product, and the squares and magnitudes of the weights that the
@@ -111,8 +119,10 @@ norm_parts = by_layout(
 def fold(stored: Any, history: Any, scale: Real, mass: Real) -> None:
     """Write the lazy scale and mass into the arrays, after which they are 1 and 0."""
     like = filled(column_run(scale), scale)
-    for at in range(0, stored.size, width(like)):
+    at = 0
+    while at < stored.size:
         values = load(stored, at, like)
         if history is not None:
             store(history, at, load(history, at, like) + mass * values)
         store(stored, at, scale * values)
+        at = opaque(at + width(like))
