@@ -13,6 +13,21 @@ SECONDS_PER_SIDE = 0.6
 peer_quality = {}
 
 
+def _rounds(call, side, group):
+    if side == PEER and group.has_slow_peer:
+        return 1
+    if side == OURS:
+        call()  # compiles, which is timed apart
+    started = time.perf_counter()
+    call()
+    seconds = time.perf_counter() - started
+    return (
+        1
+        if side != OURS and seconds > SECONDS_PER_SIDE
+        else max(int(SECONDS_PER_SIDE / seconds), 3)
+    )
+
+
 @pytest.mark.parametrize(
     ("case", "side"),
     [
@@ -30,14 +45,7 @@ def test_speed(benchmark, case, side):
     contest = case.contest()
     call = contest.sides[OURS if side == ONE_THREAD else side]
     with threadpool_limits(1) if side == ONE_THREAD else nullcontext():
-        if side == OURS:
-            call()  # compiles, which is timed apart
-        started = time.perf_counter()
-        call()
-        rounds = int(SECONDS_PER_SIDE / (time.perf_counter() - started)) + 1
-        result = benchmark.pedantic(
-            call, rounds=rounds if rounds == 1 and side == PEER else max(rounds, 3)
-        )
+        result = benchmark.pedantic(call, rounds=_rounds(call, side, case.group))
 
     quality = None if result is None else float(contest.quality(result))
     rescued = getattr(result, "rescued_", False)

@@ -23,9 +23,9 @@ TEXTBOOK_SGD = Group("LinearRegression.fit_sgd", "NumPy reference", "100x")
 TALL_GD = Group("LinearRegression.fit_gd, tall", "NumPy reference", "100x")
 WIDE_GD = Group("LinearRegression.fit_gd, wide", "NumPy reference", "3x")
 TO_ACCURACY = Group("Time to within 0.005 of the best test R²", "fastest direct solver", "2x")
-MANY = Group("Many models", "scikit-learn", "20x for targets, 40x for the search")
+MANY = Group("Many models", "scikit-learn", "20x for targets, 40x for the search", True)
 CHECK = Group("Cost of the safeguard on sound fits", "safeguard=False", "0.87x, which is 15% more")
-RESCUE = Group("Rescued fits beside scikit-learn's failed ones", "scikit-learn", "1x")
+RESCUE = Group("Rescued fits beside scikit-learn's failed ones", "scikit-learn", "1x", True)
 
 STREAMING_PASS = "one pass per epoch"
 LIBRARIES = {OURS: fastsgd, PEER: linear_model}
@@ -253,7 +253,9 @@ def _fixed_cases():
     for source in "Boston", "y = 4x + 3", "diamonds", *QUICK_GRID, *FURTHER_GRID:
         n_rows = {"Boston": 490, "y = 4x + 3": 10_000, "diamonds": 53_940}.get(source) or source[0]
         is_large = not isinstance(source, str) and n_rows * source[1] >= 10**7
-        for epochs in (5, 100) if n_rows < 1000 else (20,) if n_rows < 50_000 else (5,):
+        lengths = (5, 100) if n_rows < 1000 else (20,) if n_rows < 50_000 else (5,)
+        # So short a run on so wide a table ends blown up, and is rescued.
+        for epochs in (100,) if source == (400, 1_000) else lengths:
             yield Case(
                 FIXED,
                 f"{label(source)}, {epochs} epochs",

@@ -12,6 +12,7 @@ class Group:
     title: str
     peer: str
     target: str
+    has_slow_peer: bool = False  # which is then timed once
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ from benchmarks.contest import OURS, PEER, Case, Contest, Group
 START_UP = Group(
     "A script that imports and fits Boston", "scikit-learn", "0.59x; 5 s more when cold"
 )
-DASK = Group("Dask, two workers, 5 epochs", "scikit-learn's partial_fit on the same blocks", "4x")
+DASK = Group(
+    "Dask, two workers, 5 epochs", "scikit-learn's partial_fit on the same blocks", "4x", True
+)
 COLD = "empty cache"
 
 SCRIPT = """

@@ -3,8 +3,9 @@ threads, so results do not depend on it."""
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
@@ -41,7 +42,7 @@ def check_cancelled() -> None:
 
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map`, on threads. Nested calls run in the worker that makes them."""
     if len(items) < 2 or hasattr(_worker, "cancelled"):
         n_threads = 1
@@ -59,7 +60,14 @@ def map_threads(
     )
     try:
         context = contextvars.copy_context()  # it holds NumPy's error state
-        yield from pool.map(lambda item: context.copy().run(function, item), items)
+        # Workers stay only a little ahead of the consumer, so results cannot pile up.
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(context.copy().run, function, item))
+            if len(pending) > n_threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)

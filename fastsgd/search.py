@@ -3,7 +3,8 @@
 import copy
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -38,6 +39,17 @@ class _Batch(NamedTuple):
 
     template: Any
     numbers: dict[int, dict[str, Any]]  # by candidate
+
+
+class _Trained(NamedTuple):
+    """A batch on one fold. Each candidate has an error, or a call that finishes its fit."""
+
+    models: dict[int, Any]
+    finishers: dict[int, Callable[[], None]]
+    errors: dict[int, Exception]
+    train: list[Any]  # X, y and the weights
+    test: list[Any]
+    seconds_each: float
 
 
 def _final_step(estimator: Any) -> Any:
@@ -111,20 +123,24 @@ class SGDSearchCV(GridSearchCV):
         seeds = [draw_seed(np.random) if is_unseeded else 0 for _ in folds]
         jobs = [(batch, fold) for fold in range(len(folds)) for batch in batches]
 
-        def run(job: tuple[_Batch, int]) -> dict[int, Trial]:
+        def train(job: tuple[_Batch, int]) -> _Trained:
             batch, fold = job
             train, test = (
                 [take_rows(data, rows) for data in (X, y, sample_weight)] for rows in folds[fold]
             )
-            return self._try_batch(batch, train, test, scorer, seeds[fold])
+            return self._train(batch, train, test, seeds[fold])
 
+        # Threads only train, which needs no GIL; this one scores their models meanwhile.
         trials: list[list[Trial]] = [[] for _ in candidates]
-        with progress_bar(self.progress, len(candidates) * len(folds), "fit") as bar:
-            for results in map_threads(run, jobs, self.n_jobs):
-                for candidate, trial in results.items():
-                    trials[candidate].append(trial)
+        with (
+            progress_bar(self.progress, len(candidates) * len(folds), "fit") as bar,
+            closing(map_threads(train, jobs, self.n_jobs)) as results,
+        ):
+            for trained in results:
+                for candidate in trained.models:
+                    trials[candidate].append(self._try(trained, candidate, scorer))
                 if self.progress:
-                    bar.update(len(results))
+                    bar.update(len(trained.models))
         fitted = self._conclude(candidates, trials, X, y, sample_weight)
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = {**kept, **fitted, "scorer_": scorer, "n_splits_": len(folds)}
@@ -183,42 +199,49 @@ class SGDSearchCV(GridSearchCV):
             raise error
         return Trial(error=error)
 
-    def _try_batch(
-        self, batch: _Batch, train: list[Any], test: list[Any], scorer: Any, seed: int
-    ) -> dict[int, Trial]:
-        started, template = time.perf_counter(), clone(batch.template)
-        step, trials, models = _final_step(template), {}, {}
-        step.random_state = seed if step.random_state is None else step.random_state
+    def _train(self, batch: _Batch, train: list[Any], test: list[Any], seed: int) -> _Trained:
+        started, step = time.perf_counter(), _final_step(batch.template)
+        # Copies share a generator, as the clones of GridSearchCV would share its draws.
+        random_state = seed if step.random_state is None else copy.deepcopy(step.random_state)
+        models, finishers = {}, {}
+        errors: dict[int, Exception] = {}
         for candidate, numbers in batch.numbers.items():
-            model = copy.copy(step)
-            vars(model).update(numbers)
+            models[candidate] = model = copy.copy(step)
+            vars(model).update(numbers, random_state=random_state)
             try:
                 model._checked_settings()
-                models[candidate] = model
             except ValueError as error:
-                trials[candidate] = self._failed(error)
+                errors[candidate] = error
+        valid = {candidate: model for candidate, model in models.items() if candidate not in errors}
         try:
-            if step is not template and len(template) > 1:
-                transformers = template[:-1]
+            if step is not batch.template and len(batch.template) > 1:
+                transformers = clone(batch.template[:-1])
                 train[0] = transformers.fit_transform(*train[:2])
                 test[0] = transformers.transform(test[0])
-            finishers = step._fit_together(list(models.values()), *train) if models else []
+            if estimators := list(valid.values()):
+                finishers = dict(
+                    zip(valid, estimators[0]._fit_together(estimators, *train), strict=True)
+                )
         except (ValueError, TypeError) as error:
-            return trials | dict.fromkeys(models, self._failed(error))
+            errors |= dict.fromkeys(valid, error)
+        return _Trained(
+            models, finishers, errors, train, test, (time.perf_counter() - started) / len(models)
+        )
 
-        shared_time = (time.perf_counter() - started) / len(batch.numbers)
-        for (candidate, model), finish in zip(models.items(), finishers, strict=True):
-            started = time.perf_counter()
-            try:
-                finish()
-            except ValueError as error:
-                trials[candidate] = self._failed(error)
-                continue
-            fitted, test_score = time.perf_counter(), self._score(scorer, model, *test)
-            times = shared_time + fitted - started, time.perf_counter() - fitted
-            train_score = self._score(scorer, model, *train) if self.return_train_score else None
-            trials[candidate] = Trial(*times, test_score, train_score)
-        return trials
+    def _try(self, trained: _Trained, candidate: int, scorer: Any) -> Trial:
+        if candidate in trained.errors:
+            return self._failed(trained.errors[candidate])
+        model, started = trained.models[candidate], time.perf_counter()
+        try:
+            trained.finishers[candidate]()
+        except ValueError as error:
+            return self._failed(error)
+        fitted, test_score = time.perf_counter(), self._score(scorer, model, *trained.test)
+        times = trained.seconds_each + fitted - started, time.perf_counter() - fitted
+        train_score = (
+            self._score(scorer, model, *trained.train) if self.return_train_score else None
+        )
+        return Trial(*times, test_score, train_score)
 
     def _score(self, scorer: Any, model: Any, X: Any, y: Any, sample_weight: Any) -> Any:
         if isinstance(scorer, dict):

@@ -37,4 +37,6 @@ def take_rows(data: Any, rows: NDArray[Any]) -> Any:
         return [data[row] for row in rows]
     if sp.issparse(data):
         return data.tocsr()[rows]
+    if type(data) is np.ndarray and data.flags.c_contiguous:
+        return data.take(rows, axis=0)  # quicker than indexing
     return getattr(data, "iloc", data)[rows]

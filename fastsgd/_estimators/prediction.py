@@ -17,6 +17,7 @@ from fastsgd.kernels.batch import Selection, predict_rows
 from fastsgd.kernels.rows import Rows
 
 _FEWEST_ENTRIES_FOR_KERNEL = 2**14  # below this, BLAS is as quick and needs no compiling
+_CACHED_ENTRIES = 2**16
 _MOST_MODELS_FOR_KERNEL = 8  # above this, BLAS's matrix product wins
 
 
@@ -37,19 +38,29 @@ def linear_scores(
     if is_dense and (
         data.size < _FEWEST_ENTRIES_FOR_KERNEL
         or len(coefs) > _MOST_MODELS_FOR_KERNEL
+        or data.shape[1] == 1
         or not data.flags.c_contiguous
     ):
-        scores = np.empty((len(data), len(coefs)), dtype)
-        # In blocks, since a float32 X is widened to meet float64 weights.
-        whole = np.result_type(data, coefs) == data.dtype
-        for start, stop in [(0, len(data))] if whole else blocks(*data.shape):
-            np.add(data[start:stop] @ coefs.T, intercepts, out=scores[start:stop])
-        is_finite = math.isfinite(scores.sum())
+        scores, is_finite = _numpy_scores(data, coefs, intercepts, dtype)
     else:
         scores, is_finite = _kernel_scores(as_rows(data) if is_dense else data, coefs, intercepts)
     if not is_finite:
         require_finite(as_rows(data) if is_dense else data, names)
     return scores.astype(dtype, copy=False)
+
+
+def _numpy_scores(
+    X: NDArray[Any], coefs: NDArray[Any], intercepts: NDArray[Any], dtype: Any
+) -> tuple[NDArray[Any], bool]:
+    scores, total = np.empty((len(X), len(coefs)), dtype), 0.0
+    multiply = np.multiply if X.shape[1] == 1 else np.matmul
+    # In blocks, so that scores are finished while in the cache, and float32 is widened piecemeal.
+    row_entries = len(coefs) + X.shape[1] * (np.result_type(X, coefs) != X.dtype)
+    for start, stop in blocks(len(X), row_entries, _CACHED_ENTRIES):
+        block = multiply(X[start:stop], coefs.T, out=scores[start:stop])
+        block += intercepts
+        total += block.sum()
+    return scores, math.isfinite(total)
 
 
 def _kernel_scores(
@@ -73,11 +84,13 @@ def _kernel_scores(
 def r_squared(y: Any, predicted: NDArray[Any], sample_weight: Any) -> float:
     targets = as_targets(y, len(predicted), warns=False)
     if sample_weight is None and targets.shape == predicted.shape == (len(targets),):
-        deviations = targets - targets.mean()
-        spread = np.einsum("i,i", deviations, deviations)
-        np.subtract(targets, predicted, out=deviations)
-        error = np.einsum("i,i", deviations, deviations)
-        if spread > 0 and math.isfinite(error):
+        mean, spread, error = targets.mean(), 0.0, 0.0
+        for start, stop in blocks(len(targets), 1, _CACHED_ENTRIES):
+            deviations = targets[start:stop] - mean
+            spread += np.einsum("i,i", deviations, deviations)
+            np.subtract(targets[start:stop], predicted[start:stop], out=deviations)
+            error += np.einsum("i,i", deviations, deviations)
+        if spread > (1e-14 * mean) ** 2 * len(targets) and math.isfinite(error):
             return float(1 - error / spread)
     weights = None if sample_weight is None else as_weights(sample_weight, len(predicted))
     return float(r2_score(targets, predicted, sample_weight=weights))

@@ -55,7 +55,7 @@ class Objective:
     ) -> Floats:
         arguments = self.loss, self.epsilon, theta, rounding, with_gradient
         return (
-            self.table.total(passes.loss_sums, *arguments, reads_rows=theta.size > 1)
+            self.table.total(passes.loss_sums, *arguments, threaded=theta.size > 1)
             / self.table.n_rows
         )
 
@@ -79,7 +79,7 @@ class Objective:
         share = weight / self.table.n_rows
         if self.loss == Loss.squared_error:
             return Constant(mean, share * (variance or mean**2) / 2, share)
-        options = mean, self.table.total(passes.median_sum, reads_rows=False) / weight
+        options = mean, self.table.total(passes.median_sum, threaded=False) / weight
         results = [(self.loss_sums(np.array([option])), option) for option in options]
         sums, intercept = min(results, key=lambda result: result[0][LOSS])
         if not (variance and sums[LOSS]):

@@ -5,12 +5,12 @@ from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.objective import Classification, Evaluation, Objective, Regression, Task
 from fastsgd._safeguard.solver import minimise, optimum
 from fastsgd._tables import passes
+from fastsgd._tables.statistics import gram
 from fastsgd.kernels.losses import Loss
 
 SomeTask = TypeVar("SomeTask", Regression, Classification)
@@ -61,7 +61,7 @@ def newton_gain(
         if is_squared
         else partial(_local_curvature, objective.loss, objective.epsilon, is_class, theta)
     )
-    hessian = table.total(passes.gram, np.zeros(n_columns), reweigh) / table.n_rows
+    hessian = gram(table, np.zeros(n_columns), reweigh) / table.n_rows
     diagonal = hessian.reshape(-1)[:: n_columns + 2]
     diagonal *= 1 + 1e-12  # for collinear columns
     diagonal += 1e-300  # for empty ones
@@ -73,8 +73,12 @@ def newton_gain(
         )
     if objective.fixed_intercept is not None:
         hessian, gradient = hessian[:-1, :-1], gradient[:-1]
-    _, step, failed = dposv(hessian, gradient)
-    return np.inf if failed else 0.5 * (gradient @ step) / objective.constant.value
+    # NumPy's solver, not SciPy's: each has its own BLAS threads, and both at once fight for cores.
+    try:
+        gain = 0.5 * gradient @ np.linalg.solve(hessian, gradient)
+    except np.linalg.LinAlgError:
+        return np.inf
+    return gain / objective.constant.value if gain >= 0 else np.inf
 
 
 def _gain_estimates(objective: Objective, theta: Floats, start: Evaluation) -> Iterator[float]:

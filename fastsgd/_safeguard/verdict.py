@@ -29,7 +29,7 @@ class Rescue(NamedTuple):
 def typical_loss(table: Summable, recipe: Recipe, theta: Floats = _ZERO_MODEL) -> float:
     """The loss of `theta`, averaged by weight."""
     sums = table.total(
-        passes.loss_sums, recipe.loss, recipe.epsilon, theta, reads_rows=theta.size > 1
+        passes.loss_sums, recipe.loss, recipe.epsilon, theta, threaded=theta.size > 1
     )
     return float(sums[passes.LOSS] / sums[passes.WEIGHT])
 

@@ -126,7 +126,7 @@ class BlockTable:
     def viewed(self, **changes: Any) -> Self:
         return replace(self, changes={**self.changes, **changes})
 
-    def total(self, function: Callable[..., Any], *arguments: Any, reads_rows: bool = True) -> Any:
+    def total(self, function: Callable[..., Any], *arguments: Any, threaded: bool = True) -> Any:
         return self.sum_over_blocks(partial(_whole_block, function, arguments))
 
     def sum_over_blocks(self, function: Callable[[Table, int], Any]) -> Any:

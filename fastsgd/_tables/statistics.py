@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastsgd.kernels.losses import Loss
 Result = TypeVar("Result")
 
 WIDEST_FOR_COVARIANCE = 512
+_NARROW = 48
 _CANCELLED = 1e-4  # a variance that is less of the mean square is summed again, around the mean
 
 
@@ -64,7 +65,7 @@ def target_moments(table: Summable) -> tuple[float, float, float]:
             np.array((mean,)),
             0.0,
             True,
-            reads_rows=False,
+            threaded=False,
         )
         weight = sums[passes.WEIGHT]
         shift, squares = -sums[-1] / weight, 2 * sums[passes.LOSS] / weight
@@ -74,7 +75,12 @@ def target_moments(table: Summable) -> tuple[float, float, float]:
     return weight, mean, 0.0 if variance <= (1e-14 * mean) ** 2 else variance
 
 
+def gram(table: Summable, centre: Floats, reweigh: Any = None) -> Floats:
+    """`passes.gram` over the whole table. BLAS brings its own threads to all but narrow ones."""
+    return table.total(passes.gram, centre, reweigh, threaded=centre.size <= _NARROW)
+
+
 @_once_per_table
 def covariance(table: Summable) -> Floats:
     weight, mean, _ = moments(table)
-    return table.total(passes.gram, mean)[:-1, :-1] / weight
+    return gram(table, mean)[:-1, :-1] / weight

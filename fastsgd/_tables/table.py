@@ -35,8 +35,11 @@ class Summable(Protocol):
     n_columns: int
     row_entries: int
 
-    def total(self, function: Callable[..., Any], *arguments: Any, reads_rows: bool = True) -> Any:
-        """The sum of function(examples, selection, *arguments) over blocks of rows."""
+    def total(self, function: Callable[..., Any], *arguments: Any, threaded: bool = True) -> Any:
+        """The sum of function(examples, selection, *arguments) over blocks of rows.
+
+        `threaded` is false for a function that would gain nothing from threads.
+        """
 
     def viewed(self, **changes: Any) -> Self:
         """The same rows, with other fields of `Examples`."""
@@ -72,8 +75,8 @@ class Table:
     def selection(self) -> Selection:
         return Selection(self.row_numbers, 0, self.n_rows)
 
-    def total(self, function: Callable[..., Any], *arguments: Any, reads_rows: bool = True) -> Any:
-        row_entries = _ROW_OVERHEAD_ENTRIES + self.row_entries * reads_rows
+    def total(self, function: Callable[..., Any], *arguments: Any, threaded: bool = True) -> Any:
+        row_entries = _ROW_OVERHEAD_ENTRIES + self.row_entries
         # A block's result may be as long as the weights, which has to be small beside the block.
         block_entries = max(BLOCK_ENTRIES, 4 * self.n_columns)
         if self.n_rows * row_entries < block_entries:
@@ -81,6 +84,7 @@ class Table:
         results = map_threads(
             lambda block: function(self.examples, Selection(self.row_numbers, *block), *arguments),
             blocks(self.n_rows, row_entries, block_entries),
+            None if threaded else 1,
         )
         return reduce(operator.add, results)
 

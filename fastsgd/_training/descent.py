@@ -1,21 +1,22 @@
 """Batch gradient descent on the mean squared error, by the cheapest of three equivalent routes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastsgd._inputs.features import as_rows
 from fastsgd._inputs.targets import Floats
 from fastsgd._tables import passes
 from fastsgd._tables.passes import GRADIENT, LOSS
+from fastsgd._tables.statistics import gram
 from fastsgd._tables.table import Summable, Table
 from fastsgd._threads import BLOCK_ENTRIES, blocks
 from fastsgd._training.sgd import Model, Run
-from fastsgd.kernels.descent import relax
+from fastsgd.kernels.descent import as_panels, relax
 from fastsgd.kernels.losses import Loss
-from fastsgd.kernels.rows import Rows
+from fastsgd.kernels.memory import aligned_zeros
+from fastsgd.kernels.rows import padded
 from fastsgd.kernels.state import Status
 
 _SLICE_ENTRIES, _STEPS_AT_ONCE = 2**25, 2**14
@@ -33,74 +34,66 @@ class Descent:
         self._on_residuals = n_rows < n_columns and isinstance(table, Table) and not table.is_sparse
         side = n_rows if self._on_residuals else n_columns + 1
         cost_in_passes = side * n_rows * n_columns / (_PRODUCTS_PER_ENTRY_READ * entries)
-        self._matrix: Rows | None = None
+        self._panels: Any = None
         if side**2 <= max(entries, _SMALL_MATRIX_ENTRIES) and cost_in_passes < min(
             n_steps, _TYPICAL_STEPS
         ):
             product = (
-                _row_products(table)
-                if self._on_residuals
-                else table.total(passes.gram, np.zeros(n_columns))
+                _row_products(table) if self._on_residuals else gram(table, np.zeros(n_columns))
             )
-            self._matrix = as_rows(product)
+            self._panels = as_panels(product)
+        else:
+            self._on_residuals = False
 
     def run(self, part: Any, advance: Callable[[int], Any] | None = None) -> Run:
         """Descend on one target of the table."""
-        theta = np.zeros(part.n_columns + 1)
-        error, gradient = _error_and_gradient(part, theta)
-        stepper = self._on_matrix if self._matrix is not None else self._on_rows
-        chunks, n_steps, status = [], 0, Status.running
-        for changes in stepper(part, theta, gradient):
+        error, start = _error_and_gradient(part, np.zeros(part.n_columns + 1))
+        if self._on_residuals:
+            start = -passes.targets_and_weights(part.examples, part.selection)[0]
+        vectors = aligned_zeros(3 * padded(start.size)).reshape(3, -1)
+        vector, total, _ = vectors[:, : start.size]
+        vector[:], tolerance = start, self._epsilon * part.n_rows
+
+        chunks, left, status = [], self._n_steps, Status.running
+        while status == Status.running:
+            if self._panels is None:
+                changes = self._step_on_rows(part, vector, total)
+            else:
+                changes = np.empty(
+                    min(left, _STEPS_AT_ONCE, _SLICE_ENTRIES // self._panels.size + 1)
+                )
+                changes = changes[
+                    : relax(
+                        self._panels, vectors, self._on_residuals, self._rate, tolerance, changes
+                    )
+                ]
             chunks.append(changes)
-            n_steps += changes.size
+            left -= changes.size
             if advance:
                 advance(changes.size)
             if not math.isfinite(changes[-1]):
                 status = Status.overflowed
-            elif abs(changes[-1]) < self._epsilon * part.n_rows:
+            elif abs(changes[-1]) < tolerance:
                 status = Status.converged
-            elif n_steps >= self._n_steps:
+            elif not left:
                 status = Status.out_of_epochs
-            if status != Status.running:
-                break
+
+        theta = -self._rate * (_combine_rows(part, total) if self._on_residuals else total)
         changes = np.concatenate(chunks)
         # On a quadratic, a loss that rises at all still does so at the end.
         rose = bool(changes[-1] > 1e-12 * error)
         changes[0] += error
         return Run(
-            Model(theta), status, np.maximum(changes.cumsum() / (2 * part.n_rows), 0.0), rose, rose
+            Model(theta), status, (changes.cumsum() / (2 * part.n_rows)).clip(min=0.0), rose, rose
         )
 
-    def _on_matrix(self, part: Any, theta: Floats, gradient: Floats) -> Iterator[Floats]:
-        """Yields the changes of the summed squared error, some steps at a time, and keeps `theta`."""
-        matrix: Any = self._matrix
-        vectors, left = np.zeros((3, matrix.n_rows)), self._n_steps
-        if self._on_residuals:
-            vectors[0] = -passes.targets_and_weights(part.examples, part.selection)[0]
-        else:
-            vectors[0] = gradient
-        while True:
-            changes = np.empty(min(left, _STEPS_AT_ONCE, _SLICE_ENTRIES // matrix.values.size + 1))
-            taken = relax(
-                matrix,
-                vectors,
-                self._on_residuals,
-                self._rate,
-                self._epsilon * part.n_rows,
-                changes,
-            )
-            left -= taken
-            theta[:] = -self._rate * (
-                _combine_rows(part, vectors[1]) if self._on_residuals else vectors[1]
-            )
-            yield changes[:taken]
-
-    def _on_rows(self, part: Any, theta: Floats, gradient: Floats) -> Iterator[Floats]:
-        while True:
-            previous = gradient
-            theta -= self._rate * previous
-            gradient = _error_and_gradient(part, theta)[1]
-            yield np.array([-self._rate * np.einsum("i,i", previous, previous + gradient)])
+    def _step_on_rows(self, part: Any, gradient: Floats, total: Floats) -> Floats:
+        """One step, by a pass over X. Returns the change of the summed squared error."""
+        total += gradient
+        following = _error_and_gradient(part, -self._rate * total)[1]
+        change = -self._rate * np.einsum("i,i", gradient, gradient + following)
+        gradient[:] = following
+        return np.array([change])
 
 
 def _error_and_gradient(part: Summable, theta: Floats) -> tuple[float, Floats]:

@@ -1,7 +1,6 @@
 """Least squares by orthogonal factorisation of centred, scaled columns."""
 
 import numpy as np
-import scipy.linalg
 
 from fastsgd._inputs.features import require_finite
 from fastsgd._inputs.targets import Floats
@@ -42,9 +41,7 @@ def least_squares(table: Table) -> Floats:
         stack[: len(triangle)] = triangle
         np.multiply(block, factors, out=stack[len(triangle) :, : n_columns + 1])
         stack[len(triangle) :, n_columns + 1 :] = targets[part.start : part.stop] - target_mean
-        triangle = scipy.linalg.qr(stack, overwrite_a=True, mode="raw", check_finite=False)[1][
-            : n_columns + 1
-        ]
+        triangle = np.linalg.qr(stack, mode="r")[: n_columns + 1]
     design, projected = np.hsplit(triangle, [n_columns + 1])
     left, values, right = np.linalg.svd(design, full_matrices=False)
     rank = np.count_nonzero(values > _RANK_TOLERANCE * values[0])

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastsgd.kernels.jit import inline
 from fastsgd.kernels.memory import item, load_up_to, prefetch
-from fastsgd.kernels.rows import Rows
+from fastsgd.kernels.rows import Rows, prefetch_range
 from fastsgd.kernels.simd import Real, filled, width
 
 NO_CLASS = -1.0
@@ -47,6 +47,6 @@ def prefetch_target(examples: Examples, row: int, lanes: Real) -> None:
     at = row * examples.stride + examples.first
     prefetch(examples.targets, at)
     if width(lanes) > 1:
-        prefetch(examples.targets, at + width(lanes) - 1)
+        prefetch_range(examples.targets, at, at + width(lanes))
     if examples.weights.size:
         prefetch(examples.weights, row)

@@ -54,7 +54,7 @@ def prefetch_distance(rows: Rows) -> int:
 
 
 @inline
-def _prefetch_range(array: Any, first: int, end: int) -> None:
+def prefetch_range(array: Any, first: int, end: int) -> None:
     while first < end:
         prefetch(array, first)
         first = opaque(first + CACHE_LINE // array.itemsize)
@@ -63,13 +63,13 @@ def _prefetch_range(array: Any, first: int, end: int) -> None:
 
 def _prefetch_dense(rows: DenseRows, row: int) -> None:
     first, end = extent(rows, row)
-    _prefetch_range(rows.values, first, end)
+    prefetch_range(rows.values, first, end)
 
 
 def _prefetch_sparse(rows: SparseRows, row: int) -> None:
     first, end = extent(rows, row)
-    _prefetch_range(rows.values, first, end)
-    _prefetch_range(rows.columns, first, end)
+    prefetch_range(rows.values, first, end)
+    prefetch_range(rows.columns, first, end)
 
 
 prefetch_row = by_layout(_prefetch_dense, _prefetch_sparse)
