@@ -27,10 +27,11 @@ for _ in range(2):
     times.append(time.perf_counter() - started)
 tracemalloc.start()
 model.fit(X, y)
-print(json.dumps([min(times), model.n_iter_, tracemalloc.get_traced_memory()[1], model.score(X, y)]))
+peak = tracemalloc.get_traced_memory()[1]
+print(json.dumps([min(times), model.n_iter_, peak, model.score(X, y)]))
 """
 MAPPED = """
-heap = next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if "VmData" in line)
+heap = 1024 * int(open("/proc/self/status").read().split("VmData:")[1].split()[0])
 cap = heap + 2**28
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 X = np.load(sys.argv[1], mmap_mode="r")

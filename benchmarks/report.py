@@ -11,7 +11,7 @@ ALLOWED_SLOWDOWN = 1.5  # ratios vary by about a third between runs
 
 
 def collect(benchmarks):
-    """({group: {case: {side: measurement}}}, {title: rows}) for timed cases and for other tables."""
+    """({group: {case: {side: measurement}}}, {title: rows}): timed cases, and other tables."""
     groups, tables = defaultdict(lambda: defaultdict(dict)), defaultdict(list)
     for benchmark in benchmarks:
         info = benchmark["extra_info"]

@@ -120,7 +120,8 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
             known = unique_labels(classes)
         elif classes is not None and not _are_the_same(classes, known):
             raise ValueError(
-                f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}"
+                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
+                f"was: {known!r}"
             )
         learner = self._row_learner
         if learner and sample_weight is None and learner.learn(self.__dict__, X, y):

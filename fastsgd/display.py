@@ -24,7 +24,7 @@ class LossCurveDisplay:
     def from_estimator(
         cls, estimator: Any, *, name: str | None = None, ax: Any = None, **line_options: Any
     ) -> Self:
-        """Plot the curves of a fitted estimator, a Pipeline that ends in one, or a search's best."""
+        """Plot a fitted estimator, a Pipeline that ends in one, or a search's best."""
         while hasattr(estimator, "best_estimator_") or hasattr(estimator, "steps"):
             estimator = estimator[-1] if hasattr(estimator, "steps") else estimator.best_estimator_
         check_is_fitted(estimator)

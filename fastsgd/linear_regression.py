@@ -68,7 +68,7 @@ class LinearRegression(LinearRegressor):
     ) -> Self:
         """Batch gradient descent from zero, in steps of eta · 2/m · Aᵀ(Aθ - y) with A = [1, X].
 
-        It stops after `n_iters` steps, or once the mean squared error changes by less than `epsilon`.
+        It stops after `n_iters` steps, or once the mean squared error changes by under `epsilon`.
         """
         settings = {
             "eta": eta,
@@ -116,7 +116,7 @@ class LinearRegression(LinearRegressor):
     ) -> Self:
         """Stochastic gradient descent: `n_iters` shuffled epochs, with the rate t0 / (t + t1).
 
-        `init` is "zeros" or "normal". With `random_state=None` it makes exactly the textbook's draws
+        `init` is "zeros" or "normal". With `random_state=None` it makes the textbook's draws
         from NumPy's global generator.
         """
         settings = {

@@ -63,7 +63,7 @@ def _final_step(estimator: Any) -> Any:
 
 
 class SGDSearchCV(GridSearchCV):
-    """GridSearchCV for fastsgd's SGD estimators, which fits up to 16 settings in each pass over X.
+    """GridSearchCV for fastsgd's SGD estimators: up to 16 settings share each pass over X.
 
     Parameters and results are those of GridSearchCV. `estimator` may also be a Pipeline that ends
     in an SGD estimator. `n_jobs` counts threads, and None means all that are allowed.

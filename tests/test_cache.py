@@ -22,7 +22,8 @@ with event.install_recorder("numba:compile") as compiled:
         library.SGDRegressor(random_state=0, max_iter=3, tol=None).fit(X, X.sum(axis=1)).coef_
         for library in (fastsgd, linear_model)
     )
-print("right" if np.allclose(ours, theirs, 1e-4) else "wrong", "compiled" if compiled.buffer else "cached")
+print("right" if np.allclose(ours, theirs, 1e-4) else "wrong", end=" ")
+print("compiled" if compiled.buffer else "cached")
 """
 
 

@@ -108,7 +108,8 @@ def test_vector_loads_stop_at_the_end_of_the_callers_arrays():
     def before_a_forbidden_page(values):
         size = (values.nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+        last_page = ctypes.c_void_p(memory.ctypes.data + size)
+        assert ctypes.CDLL(None).mprotect(last_page, mmap.PAGESIZE, 0) == 0
         array = memory[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
         array[...] = values
         return array

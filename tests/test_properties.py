@@ -1,4 +1,4 @@
-"""Whatever the data and parameters, a fit gives finite weights or a ValueError, and harms nothing."""
+"""Whatever it is given, a fit ends in finite weights or a ValueError, and harms nothing."""
 
 import os
 import warnings

@@ -51,7 +51,8 @@ class LinearModel(BaseEstimator):
     def _check_width(self, n_columns: int, expected: int) -> None:
         if n_columns != expected:
             raise ValueError(
-                f"X has {n_columns} features, but {type(self).__name__} is expecting {expected} features as input."
+                f"X has {n_columns} features, but {type(self).__name__} "
+                f"is expecting {expected} features as input."
             )
 
     def _scores(self, X: Any) -> NDArray[Any]:
@@ -115,8 +116,8 @@ class LinearModel(BaseEstimator):
         version = state.pop("_format_version")
         if version > FORMAT_VERSION:
             raise ValueError(
-                f"This model was stored in format {version}, and this fastsgd reads up to {FORMAT_VERSION}. "
-                "Upgrade fastsgd."
+                f"This model was stored in format {version}, "
+                f"and this fastsgd reads up to {FORMAT_VERSION}. Upgrade fastsgd."
             )
         self.__dict__.update(state)
 

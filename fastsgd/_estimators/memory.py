@@ -44,7 +44,7 @@ def remember(
 def recall(
     memory: Memory, published: Floats, steps: float, averages: bool
 ) -> tuple[list[Model], Scaling | None]:
-    """The models to go on from. `published` is used, as the caller may have set it, where it can be."""
+    """The models to go on from. The caller may have set `published`, so it is preferred."""
     scaling = Scaling(**memory["scaling"]) if "scaling" in memory else None
     steps = scaling.n_rows if scaling else steps - memory["steps_behind"]
     if "iterates" not in memory or not (averages or scaling):

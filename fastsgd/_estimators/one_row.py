@@ -20,7 +20,7 @@ from fastsgd.kernels.state import Recipe
 
 
 class RowLearner:
-    """Updates an estimator's own `coef_` and `intercept_` in place, until anything about it changes."""
+    """Updates an estimator's own `coef_` and `intercept_` in place, until its settings change."""
 
     @staticmethod
     def suits(fitted: dict[str, Any], X: Any, y: Any) -> bool:

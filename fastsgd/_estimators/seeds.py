@@ -15,7 +15,7 @@ _reused = threading.local()
 
 
 def generator_for(random_state: Any) -> Any:
-    """The `RandomState` to draw from. One made from an int is valid until this thread's next call."""
+    """The `RandomState` to draw from. One made from an int lasts until the thread's next call."""
     if random_state is None:
         return np.random
     if isinstance(random_state, np.random.RandomState):

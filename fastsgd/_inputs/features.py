@@ -32,8 +32,8 @@ def is_dask(X: Any) -> bool:
 def refuse_dask(X: Any) -> None:
     if is_dask(X):
         raise TypeError(
-            "This call would gather the whole Dask array. Use fit of SGDRegressor or SGDClassifier, "
-            "or LinearRegression.fit_gd; or pass one computed block at a time."
+            "This call would gather the whole Dask array. Use fit of SGDRegressor or "
+            "SGDClassifier, or LinearRegression.fit_gd; or pass one computed block at a time."
         )
 
 

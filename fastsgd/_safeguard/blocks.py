@@ -11,6 +11,7 @@ from fastsgd._safeguard.verdict import Rescue, is_ruined
 from fastsgd._training.sgd import Model, Run
 
 _CLOSE_ENOUGH = 0.002
+_ROWS_PER_COLUMN = 2000  # for the curvature, which only has to be roughly right
 
 
 def review_on_blocks(task: Task, runs: Sequence[Run]) -> Rescue | None:
@@ -22,9 +23,14 @@ def review_on_blocks(task: Task, runs: Sequence[Run]) -> Rescue | None:
         isinstance(task, Classification),
     )
     tolerance = _CLOSE_ENOUGH if runs[0].is_approximate else SOUND
+    every = task.objectives[0].table.n_rows // (_ROWS_PER_COLUMN * plain.shape[1]) + 1
     if plain.shape[1] <= WIDEST_FOR_NEWTON and all(
         newton_gain(
-            objective, theta, objective.evaluate(theta, with_gradient=True).gradient, is_class
+            objective,
+            theta,
+            objective.evaluate(theta, with_gradient=True).gradient,
+            is_class,
+            every,
         )
         <= _CLOSE_ENOUGH
         for objective, theta in zip(task.objectives, plain, strict=True)

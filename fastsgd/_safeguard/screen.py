@@ -51,9 +51,12 @@ def _local_curvature(
 
 
 def newton_gain(
-    objective: Objective, theta: Floats, gradient: Floats, is_class: bool = False
+    objective: Objective, theta: Floats, gradient: Floats, is_class: bool = False, every: int = 1
 ) -> float:
-    """What a Newton step expects to gain, in shortfall; for squared error, all that there is."""
+    """What a Newton step expects to gain, in shortfall; for squared error, all that there is.
+
+    The curvature is taken from `every` so many rows.
+    """
     table, n_columns = objective.table, theta.size - 1
     is_squared = objective.loss == Loss.squared_error
     reweigh = (
@@ -61,7 +64,7 @@ def newton_gain(
         if is_squared
         else partial(_local_curvature, objective.loss, objective.epsilon, is_class, theta)
     )
-    hessian = gram(table, np.zeros(n_columns), reweigh) / table.n_rows
+    hessian = gram(table, np.zeros(n_columns), reweigh, every) / table.n_rows
     diagonal = hessian.reshape(-1)[:: n_columns + 2]
     diagonal *= 1 + 1e-12  # for collinear columns
     diagonal += 1e-300  # for empty ones
@@ -75,7 +78,7 @@ def newton_gain(
         hessian, gradient = hessian[:-1, :-1], gradient[:-1]
     # NumPy's solver, not SciPy's: each has its own BLAS threads, and both at once fight for cores.
     try:
-        gain = 0.5 * gradient @ np.linalg.solve(hessian, gradient)
+        gain = 0.5 * float(gradient @ np.linalg.solve(hessian, gradient))
     except np.linalg.LinAlgError:
         return np.inf
     return gain / objective.constant.value if gain >= 0 else np.inf

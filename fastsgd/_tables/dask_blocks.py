@@ -1,7 +1,7 @@
 """Dask arrays. Workers run the ordinary kernels on their own blocks; only weight-sized sums travel.
 
-Dask does all scheduling, retries and transport. Sums follow a fixed tree, and each block has its own
-seed, so the number of workers never shows in a result.
+Dask does all scheduling, retries and transport. Sums follow a fixed tree, and each block has its
+own seed, so the number of workers never shows in a result.
 """
 
 import copy
@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Self
+from uuid import uuid4
 
 import dask
 import dask.array as da
@@ -105,7 +106,7 @@ class BlockTable:
             classes = np.unique(
                 np.concatenate(dask.compute(*(labels_in(piece[1]) for piece in pieces)))
             )
-        prepare = dask.delayed(partial(_examples, classes=classes), name="fastsgd-examples")
+        prepare = dask.delayed(partial(_examples, classes=classes))
         blocks = [prepare(*piece) for piece in pieces]
         # A cluster keeps the blocks, spilling as it must. Without one, each pass reads them again.
         if hasattr(getattr(get_scheduler(), "__self__", None), "persist"):
@@ -131,8 +132,11 @@ class BlockTable:
 
     def sum_over_blocks(self, function: Callable[[Table, int], Any]) -> Any:
         """One round: the sum of function(block, its number)."""
-        task = dask.delayed(partial(_on_block, function, self.changes), name="fastsgd-pass")
-        terms = [task(block, number) for number, block in enumerate(self.blocks)]
+        task = dask.delayed(partial(_on_block, function, self.changes))
+        # Rounds under one name would look like one big group of root tasks, which Dask places
+        # without regard to where their blocks are.
+        name = f"fastsgd-round-{uuid4().hex}"
+        terms = [task(block, at, dask_key_name=(name, at)) for at, block in enumerate(self.blocks)]
         while len(terms) > 1:
             terms = [
                 dask.delayed(_add)(*terms[at : at + _FAN_IN])

@@ -28,7 +28,7 @@ def loss_sums(
     rounding: float = 0.0,
     with_gradient: bool = False,
 ) -> Floats:
-    """Indexed by LOSS, WEIGHT, SQUARED_SLOPE and GRADIENT. A `theta` of one number is a constant model."""
+    """Indexed by LOSS, WEIGHT, SQUARED_SLOPE and GRADIENT. `theta` may be an intercept alone."""
     n_columns = theta.size - 1 if with_gradient else 0
     sums = np.zeros(padded(n_columns) + 4)
     sums[LOSS], sums[WEIGHT], slopes, sums[SQUARED_SLOPE] = batch.sum_losses(
@@ -91,7 +91,7 @@ def gram(
     centre: Floats,
     reweigh: Callable[[Floats, Floats], Floats] | None = None,
 ) -> Floats:
-    """AᵀWA for A = [X - centre, 1]; `reweigh(A, targets)` gives further factors for the weights W."""
+    """AᵀWA for A = [X - centre, 1]; `reweigh(A, targets)` gives further factors for W."""
     total: Any = 0.0
     for part, block in dense_blocks(examples.rows, selection, centre):
         if reweigh or examples.weights.size or examples.positive != NO_CLASS:

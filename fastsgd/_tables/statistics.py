@@ -10,6 +10,8 @@ import numpy as np
 from fastsgd._inputs.targets import Floats
 from fastsgd._tables import passes
 from fastsgd._tables.table import Summable
+from fastsgd.kernels.batch import Selection
+from fastsgd.kernels.examples import Examples
 from fastsgd.kernels.losses import Loss
 
 Result = TypeVar("Result")
@@ -75,9 +77,19 @@ def target_moments(table: Summable) -> tuple[float, float, float]:
     return weight, mean, 0.0 if variance <= (1e-14 * mean) ** 2 else variance
 
 
-def gram(table: Summable, centre: Floats, reweigh: Any = None) -> Floats:
-    """`passes.gram` over the whole table. BLAS brings its own threads to all but narrow ones."""
-    return table.total(passes.gram, centre, reweigh, threaded=centre.size <= _NARROW)
+def _estimated_gram(
+    examples: Examples, selection: Selection, every: int, *arguments: Any
+) -> Floats:
+    chosen = np.arange(selection.start, selection.stop, every, dtype=np.uint32)
+    share = chosen.size / (selection.stop - selection.start)
+    return passes.gram(examples, Selection(chosen, 0, chosen.size), *arguments) / share
+
+
+def gram(table: Summable, centre: Floats, reweigh: Any = None, every: int = 1) -> Floats:
+    """`passes.gram` over the table, or as estimated from `every` so many rows of a whole one."""
+    function, thinning = (passes.gram, ()) if every == 1 else (_estimated_gram, (every,))
+    # BLAS brings its own threads to all but narrow tables.
+    return table.total(function, *thinning, centre, reweigh, threaded=centre.size <= _NARROW)
 
 
 @_once_per_table

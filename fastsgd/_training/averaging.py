@@ -17,7 +17,7 @@ from fastsgd.kernels.state import Recipe, Status
 def _local_epoch(
     recipe: Recipe, theta: Floats, epoch: int, seed: int | None, block: Table, number: int
 ) -> Floats:
-    """The block's weight, and that times its mean loss, its last iterate and its published model."""
+    """The block's weight, and that times its mean loss, last iterate and published model."""
     weight = block.examples.weights.sum() if block.examples.weights.size else block.n_rows
     if not weight:
         return np.zeros(2 + 2 * theta.size)

@@ -41,7 +41,7 @@ def least_squares(table: Table) -> Floats:
         stack[: len(triangle)] = triangle
         np.multiply(block, factors, out=stack[len(triangle) :, : n_columns + 1])
         stack[len(triangle) :, n_columns + 1 :] = targets[part.start : part.stop] - target_mean
-        triangle = np.linalg.qr(stack, mode="r")[: n_columns + 1]
+        triangle = np.asarray(np.linalg.qr(stack, mode="r"))[: n_columns + 1]
     design, projected = np.hsplit(triangle, [n_columns + 1])
     left, values, right = np.linalg.svd(design, full_matrices=False)
     rank = np.count_nonzero(values > _RANK_TOLERANCE * values[0])

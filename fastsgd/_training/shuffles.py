@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 2**22
 
 
 def permutation(n_rows: int, seed: int | None) -> RowNumbers:
-    """scikit-learn's permutation for a shuffle seed; empty for no seed, which means no shuffling."""
+    """scikit-learn's permutation for a shuffle seed; empty for None, which is no shuffling."""
     if seed is None:
         return np.empty(0, np.uint32)
     rows, state = np.arange(n_rows, dtype=np.uint32), seed or 1

@@ -112,7 +112,7 @@ def evaluate_losses(
 
 @kernel
 def copy_rows(rows: Rows, selection: Selection, offsets: Floats, block: Floats) -> None:
-    """Write each row, plus `offsets`, on its own line of the flat `block`, which has a vector to spare."""
+    """Write each row, plus `offsets`, into the flat `block`, which has a vector to spare."""
     run, line, distance = column_run(0.0), 0, prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
         for at in range(0, offsets.size, COLUMNS_AT_ONCE):

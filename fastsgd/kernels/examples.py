@@ -14,7 +14,7 @@ NO_CLASS = -1.0
 
 
 class Examples(NamedTuple):
-    """Row i has the target `targets[i * stride + first]`; with several models, further targets follow it.
+    """Row i has the target `targets[i * stride + first]`; other models' targets follow it.
 
     With a `positive` class the targets are class numbers, read as +1 for it and -1 for the rest.
     """

@@ -34,7 +34,7 @@ def aligned_zeros(size: int) -> Any:
 
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int, used: Any) -> Any:
-    """Point at `count` elements from an offset in an array, of which the first `used` are touched."""
+    """Point at `count` elements from an array's offset, of which the first `used` are touched."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
     offset = context.cast(builder, values[1], signature.args[1], types.int64)
     if context.enable_boundscheck and used is not None:

@@ -33,7 +33,7 @@ def decay(age: Real, power: Real) -> Real:
 
 @inline
 def fill_decays(decays: Any, ages: Real, power: float, count: int) -> None:
-    """Tabulate `count` decays, from a vector of the first few ages, off the loop's critical path."""
+    """Tabulate `count` decays, from a vector of the first few ages, off the critical path."""
     for position in range(0, count, COLUMNS_AT_ONCE):
         store(decays, position, decay(ages + position, power))
 

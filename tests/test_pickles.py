@@ -1,0 +1,83 @@
+"""Stored models open, in any process and in every later release, and go on exactly.
+
+stored/format_1.pickle holds `trained()` as of format version 1. Never regenerate it.
+"""
+
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
+from tests.processes import run_python
+
+X = np.sin(np.arange(180.0).reshape(60, 3) ** 2)
+Y = X @ [1.0, -2.0, 3.0] + 1
+LABELS = np.digitize(Y, [0, 2])
+CASES = {
+    "plain": (SGDRegressor(), X, Y),
+    "averaged": (SGDRegressor(average=True, penalty="elasticnet"), X, Y),
+    "targets": (SGDRegressor(), X, np.outer(Y, [1, 2, 30])),
+    "rescued": (SGDRegressor(), 1000 * X, Y),
+    "rescued with l1": (SGDRegressor(penalty="l1"), 1000 * X, Y),
+    "classifier": (SGDClassifier("log_loss", alpha=0.01, average=5), X, LABELS),
+    "one class": (SGDOneClassSVM(), X, None),
+}
+
+
+def trained():
+    models = {
+        name: type(m)(**m.get_params() | {"random_state": 0}).fit(X, y)
+        for name, (m, X, y) in CASES.items()
+    }
+    for row in range(3):
+        models["plain"].partial_fit(X[[row]], Y[[row]])
+    return models | {"textbook": LinearRegression().fit_gd(X, Y, n_iters=20)}
+
+
+def continued(models):
+    """Each model's predictions, after one more chunk where it can learn one."""
+    outputs = [models["textbook"].predict(X)]
+    for name, (_, rows, y) in CASES.items():
+        model = models[name].partial_fit(rows[:20], None if y is None else y[:20])
+        outputs.append(getattr(model, "decision_function", model.predict)(rows))
+    return np.column_stack(outputs)
+
+
+def test_the_stored_format_1_models_go_on():
+    stored = pickle.loads((Path(__file__).parent / "stored" / "format_1.pickle").read_bytes())
+    assert_allclose(continued(stored["models"]), stored["continued"], rtol=1e-9, atol=1e-12)
+
+
+def test_a_fresh_process_goes_on_exactly(tmp_path):
+    models = trained()
+    (tmp_path / "models").write_bytes(pickle.dumps(models))
+    script = """
+    import pickle, sys, numpy as np
+    from tests.test_pickles import continued
+    np.save(sys.argv[1] + "/result", continued(pickle.load(open(sys.argv[1] + "/models", "rb"))))
+    """
+    run_python(script, tmp_path)
+    assert_array_equal(np.load(tmp_path / "result.npy"), continued(models))
+
+
+def test_a_pickle_names_only_numpy_and_the_public_classes():
+    modules = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(pickle.dumps(trained()))).load()
+    assert {module for module in modules if not module.startswith("numpy")} == {
+        f"fastsgd.{name}" for name in ("regressor", "classifier", "one_class", "linear_regression")
+    }
+
+
+def test_a_later_format_is_refused():
+    with pytest.raises(ValueError, match="Upgrade fastsgd"):
+        SGDRegressor().__setstate__({**SGDRegressor().__getstate__(), "_format_version": 2})
