@@ -56,8 +56,8 @@ def _final_step(estimator: Any) -> Any:
     step = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     if not isinstance(step, SGDEstimator):
         raise TypeError(
-            "SGDSearchCV needs one of fastsgd's SGD estimators, or a Pipeline that ends in one; got "
-            f"{type(step).__module__}.{type(step).__name__}. Use GridSearchCV for other estimators."
+            "SGDSearchCV needs one of fastsgd's SGD estimators, or a Pipeline that ends in one; "
+            f"got {type(step).__module__}.{type(step).__name__}. Use GridSearchCV for others."
         )
     return step
 

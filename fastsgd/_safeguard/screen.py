@@ -22,6 +22,7 @@ SOUND = 0.07
 _ROWS_PER_COLUMN, _FEWEST_ROWS, _GROWTH = 40, 2048, 6  # for an error of 1
 WIDEST_FOR_NEWTON = 256
 _CLEARED = 0.085  # above SOUND, as the estimates that it is held against err on the high side
+_CLEARED_CLASSES = 0.055  # below SOUND, as a rough optimum is less accurate than the real one
 _NEWTON_LIMIT_CLASSES = 0.015  # accuracy can rise as the square root of the objective's fall
 _GOLDEN_RATIO = 0.6180339887498949
 
@@ -133,7 +134,7 @@ def _classification_is_sound(sample: Classification, thetas: Floats) -> bool:
         for objective, theta in zip(sample.objectives, thetas, strict=True)
     ):
         return True
-    return error - sample.error(optimum(sample, rough=True)) <= SOUND
+    return error - sample.error(optimum(sample, rough=True)) <= _CLEARED_CLASSES
 
 
 def is_sound(task: Task, thetas: Floats, running_loss: float | None) -> bool:

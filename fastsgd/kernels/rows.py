@@ -33,6 +33,7 @@ def by_layout(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Any:
     return inline_by_type(lambda rows: dense if rows.instance_class is DenseRows else sparse)
 
 
+@inline
 def padded(n_columns: int) -> int:
     """The length of an array that is written in whole vectors."""
     return -(-n_columns // COLUMNS_AT_ONCE) * COLUMNS_AT_ONCE
@@ -63,7 +64,7 @@ def prefetch_range(array: Any, first: int, end: int) -> None:
 
 def _prefetch_dense(rows: DenseRows, row: int) -> None:
     first, end = extent(rows, row)
-    prefetch_range(rows.values, first, end)
+    prefetch_range(rows.values, first, first + padded(end - first))
 
 
 def _prefetch_sparse(rows: SparseRows, row: int) -> None:
@@ -93,6 +94,7 @@ def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: Any, lanes: Real)
         x = load_up_to(rows.values, row * rows.n_columns + column, left, run)
         prefetch(rows.values, ahead * rows.n_columns + column)
         total += x * load_up_to(weights, column * width(lanes), left * width(lanes), total)
+    prefetch(rows.values, ahead * rows.n_columns + padded(rows.n_columns) - 1)
     return collapse(total, lanes)
 
 

@@ -82,7 +82,8 @@ def _dense_update(
             product += after * following
             magnitudes += absolute(stepped)
         column = opaque(column + width(run))
-    prefetch(values, (visit.ahead + 1) * n_columns - 1)
+    # To the end of the last vector: masked lanes are not read, but their cache line is waited for.
+    prefetch(values, visit.ahead * n_columns + column - 1)
     next_dot = collapse(product, lanes)
     if l1_received is None:
         next_dot += update.step * collapse(overlap, lanes)
