@@ -18,6 +18,7 @@ FIXED = Group("SGDRegressor.fit, fixed epochs", "scikit-learn", "mean 10x, none 
 DEFAULT = Group("SGDRegressor.fit, default stop rule", "scikit-learn", "mean 6x, none under 3x")
 OPTIONS = Group("Other options, 10 epochs", "scikit-learn", "mean 6x, none under 3x")
 ONE_ROW = Group("2,000 one-row calls", "scikit-learn", "40x")
+CHUNKS = Group("partial_fit in chunks", "scikit-learn", "none set")
 PREDICT = Group("predict and score, 1,000,000 rows", "scikit-learn", "1.5x")
 TEXTBOOK_SGD = Group("LinearRegression.fit_sgd", "NumPy reference", "100x")
 TALL_GD = Group("LinearRegression.fit_gd, tall", "NumPy reference", "100x")
@@ -130,6 +131,25 @@ def one_row(call, name="SGDRegressor"):
     }
     return Contest(
         {**sides, "river": partial(river, RiverRegression())}, lambda model: model.score(X, y)
+    )
+
+
+def chunks(source, n_rows, n_classes=0):
+    X, y = tables.sparse(*source) if len(source) == 3 else tables.gaussian(*source)
+    name, options = (
+        ("SGDClassifier", {"classes": range(n_classes)}) if n_classes else ("SGDRegressor", {})
+    )
+    y = tables.classes(X, n_classes) if n_classes else y
+    pieces = [(X[at : at + n_rows], y[at : at + n_rows]) for at in range(0, len(y), n_rows)]
+
+    def learn(library):
+        model = getattr(library, name)(random_state=0)
+        for piece in pieces:
+            model.partial_fit(*piece, **options)
+        return model
+
+    return Contest(
+        {side: partial(learn, lib) for side, lib in LIBRARIES.items()}, lambda m: m.score(X, y)
     )
 
 
@@ -370,6 +390,16 @@ CASES = [
         for n_columns in (1, 10, 100)
     ),
     Case(PREDICT, "predict, frame of 30 columns", partial(applied, "predict", 30, pd.DataFrame)),
+    *(
+        Case(CHUNKS, f"{label(MEDIUM)}, {n:,} rows each", partial(chunks, MEDIUM, n))
+        for n in (100, 10_000)
+    ),
+    Case(
+        CHUNKS,
+        "CSR, 1,048,576 columns, 1,000 rows each",
+        partial(chunks, (100_000, 2**20, 50), 1000),
+    ),
+    Case(CHUNKS, "the same, 5 classes", partial(chunks, (100_000, 2**20, 50), 1000, 5)),
     *_textbook_cases(),
     Case(
         TO_ACCURACY,

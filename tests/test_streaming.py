@@ -113,3 +113,28 @@ def test_coef_is_updated_in_place(small):
     model = SGDRegressor().partial_fit(*small)
     coef = model.coef_
     assert model.partial_fit(*small).coef_ is coef
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", ["SGDRegressor", "SGDClassifier", "SGDOneClassSVM"])
+def test_chunks_that_touch_few_of_many_columns(name, dtype):
+    X, y = tables.sparse(600, 2**16, 10)
+    options = {"classes": [0, 1, 2]} if name == "SGDClassifier" else {}
+    y = tables.classes(X, 3) if options else y
+    settings = {"random_state": 0} | ({} if name == "SGDOneClassSVM" else {"alpha": 0.1})
+    ours, theirs = (
+        stream(getattr(library, name)(**settings), X.astype(dtype), y, 100, **options)
+        for library in (fastsgd, linear_model)
+    )
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-12 if dtype is np.float64 else 1e-5)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-5)
+
+
+def test_a_bad_chunk_among_many_columns():
+    X, y = tables.sparse(200, 2**16, 10)
+    model = SGDRegressor(random_state=0).partial_fit(X, y)
+    assert model.partial_fit(1e4 * X, y).rescued_
+    assert model.score(1e4 * X, y) > 0
+    X.data[0] = np.nan
+    with pytest.raises(ValueError, match=f"NaN in column {X.indices[0]}"):
+        SGDRegressor().partial_fit(X[1:], y[1:]).partial_fit(X, y)

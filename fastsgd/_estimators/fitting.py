@@ -17,7 +17,7 @@ from fastsgd._training.sgd import Model, Run, Watcher, shared_passes, train
 from fastsgd._training.shuffles import repeated_shuffle
 from fastsgd.kernels.state import Recipe
 
-_FEWEST_ENTRIES_FOR_THREADS = 2**15
+_FEWEST_ENTRIES_FOR_THREADS = 2**20
 
 
 class Plan(NamedTuple):
@@ -88,7 +88,10 @@ def _train_in_memory(
         )
 
     passes = _passes(problem, len(recipes), bool(plan.verbose) or len(recipes) == len(parts) == 1)
-    is_serial = watcher or table.n_rows * table.row_entries < _FEWEST_ENTRIES_FOR_THREADS
+    sure_epochs = min(recipes[0].max_epochs, recipes[0].patience + 1)
+    is_serial = (
+        watcher or sure_epochs * table.n_rows * table.row_entries < _FEWEST_ENTRIES_FOR_THREADS
+    )
     runs: list[list[Any]] = [[None] * len(parts) for _ in recipes]
     results = map_threads(run_pass, passes, 1 if is_serial else plan.n_jobs)
     for pass_runs, members in zip(results, passes, strict=True):

@@ -14,6 +14,7 @@ from fastsgd._estimators.prediction import as_predictable, linear_scores, r_squa
 from fastsgd._inputs.features import FLOATS, is_dask
 
 FORMAT_VERSION = 1
+_OPTIONAL_ATTRIBUTES = "feature_names_in_", "loss_curve_", "n_iter_"
 
 
 class LinearModel(BaseEstimator):
@@ -87,12 +88,9 @@ class LinearModel(BaseEstimator):
 
     def _commit(self, fitted: dict[str, Any], n_columns: int, names: Any) -> None:
         """Replace every fitted attribute in one step, so that a failed fit changes nothing."""
-        # Attributes that others set, such as metadata requests, stay.
-        kept = {
-            k: v
-            for k, v in self.__dict__.items()
-            if not k.endswith("_") and k not in self._not_pickled
-        }
+        kept = self.__dict__.copy()
+        for name in (*_OPTIONAL_ATTRIBUTES, *self._not_pickled):
+            kept.pop(name, None)
         if names is not None:
             kept["feature_names_in_"] = names
         self.__dict__ = {**kept, **fitted, "n_features_in_": n_columns}

@@ -10,6 +10,7 @@ from fastsgd._estimators.memory import Memory, remember
 from fastsgd._estimators.problems import Problem
 from fastsgd._inputs.features import LARGEST, column_label
 from fastsgd._inputs.targets import Floats
+from fastsgd._safeguard.verdict import all_below
 from fastsgd._tables.statistics import moments
 from fastsgd._training.sgd import Run
 from fastsgd._warnings import warn
@@ -34,7 +35,9 @@ def plain_outcome(
     runs: Sequence[Run], steps_behind: float, zero_loss: Floats | None = None
 ) -> Outcome:
     models = [run.model for run in runs]
-    thetas = np.array([model.published for model in models])
+    thetas = (
+        models[0].published[None] if len(models) == 1 else np.array([m.published for m in models])
+    )
     return Outcome(thetas, runs, remember(models, steps_behind, zero_loss))
 
 
@@ -78,7 +81,7 @@ def summarise(
     thetas = (
         outcomes[0].thetas if len(outcomes) == 1 else np.concatenate([o.thetas for o in outcomes])
     )
-    if not np.abs(thetas).max() < LARGEST[problem.table.dtype]:
+    if not all_below(thetas, LARGEST[problem.table.dtype]):
         raise overflow_error(runs)
     if rescues := [outcome.blew_up for outcome in outcomes if outcome.blew_up is not None]:
         warn_of_rescue(problem, any(rescues), remedy)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
 
 from fastsgd._inputs.features import as_dense, as_rows, require_finite
+from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats, as_labels, as_targets, as_weights
 from fastsgd._tables.table import ALL_ROWS
 from fastsgd._threads import blocks, map_threads
@@ -67,10 +68,8 @@ def _kernel_scores(
     rows: Rows, coefs: NDArray[Any], intercepts: NDArray[Any]
 ) -> tuple[Floats, bool]:
     scores = np.empty((rows.n_rows, len(coefs)))
-    coefs, intercepts = (
-        np.require(coefs, np.float64, ["C", "A", "W"]),
-        np.array(intercepts, np.float64),
-    )
+    coefs = read_only(coefs, np.float32 if coefs.dtype == np.float32 else np.float64)
+    intercepts = np.array(intercepts, np.float64)
 
     def predict_block(block: tuple[int, int]) -> Any:
         return predict_rows(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastsgd._estimators.fitting import Plan, train_all
 from fastsgd._estimators.guarding import conclude_fit
 from fastsgd._estimators.linear_model import LinearModel
+from fastsgd._estimators.narrowing import Narrowed
 from fastsgd._estimators.one_row import RowLearner
 from fastsgd._estimators.outcomes import REFITTED, RESTARTED, Outcome, summarise
 from fastsgd._estimators.parameters import Accepted, check_parameters
@@ -36,6 +37,10 @@ def _defaults(estimator_class: type) -> dict[str, Any]:
     """The parameters of the nearest of our own classes, whatever a subclass has added."""
     ours = next(base for base in estimator_class.__mro__ if "_accepted" in vars(base))
     return {name: each.default for name, each in inspect.signature(ours).parameters.items()}
+
+
+def _as_thetas(coefs: NDArray[Any], intercepts: Floats) -> Floats:
+    return np.concatenate((coefs, intercepts[:, None]), axis=1, dtype=np.float64)
 
 
 class SGDEstimator(LinearModel, metaclass=ABCMeta):
@@ -93,7 +98,7 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
         if any(each["power_t"] < 0 for each in settings):
             warn("Negative values for `power_t` are deprecated. Use 0 or more.", FutureWarning)
         problem = self._problem(X, y, sample_weight, settings[0]["early_stopping"])
-        starts = [Model(theta) for theta in self._start(problem, self.warm_start, *initial)]
+        starts = [Model(theta) for theta in self._start(problem, *initial)]
         recipes = [recipe_for(each, problem.table.is_sparse) for each in settings]
         runs = train_all(problem, recipes, starts, self._plan(problem, settings[0]))
         return [
@@ -123,20 +128,29 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
         elif settings["early_stopping"]:
             raise ValueError("early_stopping should be False with partial_fit")
         problem = self._problem(X, y, sample_weight, True, **options)
-        table, thetas = problem.table, self._start(problem, is_warm=True)
+        table = problem.table
+        coefs, intercepts = self._current(problem, is_warm=True)
         if table.examples.weights.size and not table.examples.weights.any():
             require_finite(table.examples.rows)
             return self
 
         recipe, t = recipe_for(settings, table.is_sparse), getattr(self, "t_", 1.0)
         plan, memories = self._plan(problem, settings), getattr(self, "_memory", [])
-        fitted = self._fitted(
-            problem, learn_chunk(problem, recipe, plan, thetas, memories, t - 1), t, RESTARTED
-        )
+        learn = partial(learn_chunk, recipe=recipe, plan=plan, memories=memories, steps=t - 1)
         # coef_ is updated in place, as in scikit-learn, unless the array came from outside.
         own = self._own_coef
-        if is_fitted and own is self.coef_ and own.dtype == table.dtype and own.flags.writeable:
-            own[...] = fitted["coef_"]
+        in_place = (
+            is_fitted and own is self.coef_ and own.dtype == table.dtype and own.flags.writeable
+        )
+        narrow = None
+        if in_place and not plan.verbose and Narrowed.suits(problem, recipe, memories):
+            narrow = Narrowed.of(problem)
+            outcomes = learn(narrow.problem, narrow.thetas(coefs, intercepts))
+        if narrow is None or any(outcome.blew_up for outcome in outcomes):
+            narrow, outcomes = None, learn(problem, _as_thetas(coefs, intercepts))
+        fitted = self._fitted(problem, outcomes, t, RESTARTED)
+        if in_place:
+            (narrow.write if narrow else np.copyto)(own, fitted["coef_"])
             fitted["coef_"] = fitted["_own_coef"] = own
         names = getattr(self, "feature_names_in_", None) if is_fitted else problem.names
         self._commit(fitted, table.n_columns, names)
@@ -173,23 +187,19 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
             problem.table, splitter(1, test_size=self.validation_fraction, random_state=source)
         )
 
-    def _start(
-        self, problem: Problem, is_warm: bool, coef_init: Any = None, intercept_init: Any = None
-    ) -> Floats:
-        """A theta for each part: what is given, else the fitted model if warm, else zeros."""
-        thetas = np.zeros((len(problem.parts), problem.table.n_columns + 1))
-        thetas[:, -1] = self._initial_intercept
-        if is_warm and hasattr(self, "coef_"):
-            coefs, biases = self._weights()
-            self._check_width(problem.table.n_columns, coefs.shape[1])
-            if len(coefs) != len(thetas):
-                raise ValueError(
-                    f"coef_ holds {len(coefs)} model(s), but this y needs {len(thetas)}."
-                )
-            thetas[:, :-1] = coefs
-            thetas[:, -1] += biases
-            if not np.isfinite(thetas).all():
-                raise ValueError("The model's coef_ or intercept is not finite.")
+    def _current(self, problem: Problem, is_warm: bool) -> tuple[NDArray[Any], Floats]:
+        """The weights and intercept of each part: those fitted if warm, and otherwise zeros."""
+        shape = len(problem.parts), problem.table.n_columns
+        if not (is_warm and hasattr(self, "coef_")):
+            return np.zeros(shape), np.zeros(shape[0]) + self._initial_intercept
+        coefs, biases = self._weights()
+        self._check_width(shape[1], coefs.shape[1])
+        if len(coefs) != shape[0]:
+            raise ValueError(f"coef_ holds {len(coefs)} model(s), but this y needs {shape[0]}.")
+        return coefs, np.add(biases, self._initial_intercept, dtype=np.float64)
+
+    def _start(self, problem: Problem, coef_init: Any = None, intercept_init: Any = None) -> Floats:
+        thetas = _as_thetas(*self._current(problem, self.warm_start))
         if coef_init is not None:
             thetas[:, :-1] = as_initial(coef_init, "coef_init", thetas[:, :-1].shape)
         if intercept_init is not None:

@@ -19,9 +19,9 @@ from fastsgd.kernels.state import Recipe
 
 def learn_chunk(
     problem: Problem,
+    thetas: Floats,
     recipe: Recipe,
     plan: Plan,
-    thetas: Floats,
     memories: list[Memory],
     steps: float,
 ) -> list[Outcome]:

@@ -1,5 +1,6 @@
 """Whether a finished fit is left alone or replaced by the optimum."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,10 +42,16 @@ def hopeless_loss(table: Summable) -> float:
     return _HOPELESS * (mean_square + np.sqrt(mean_square)) or np.inf
 
 
+def all_below(values: Floats, largest: float) -> bool:
+    """In size; NaN is not. The sum of squares usually settles it in one pass."""
+    flat = values.ravel()
+    return bool(math.sqrt(np.einsum("i,i", flat, flat)) < largest or np.abs(flat).max() < largest)
+
+
 def is_ruined(run: Run, largest: float = np.inf) -> bool:
     """`largest` is the first number that the published type cannot hold."""
     failed = run.status in (Status.overflowed, Status.abandoned)
-    return failed or not np.abs(run.model.published).max() < largest
+    return failed or not all_below(run.model.published, largest)
 
 
 def needs_review(recipe: Recipe, runs: Sequence[Run], has_default_steps: bool) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats
 from fastsgd._threads import blocks
 from fastsgd.kernels import batch
@@ -54,7 +55,7 @@ def median_sum(examples: Examples, selection: Selection) -> float:
 def predictions(rows: Rows, selection: Selection, thetas: Floats) -> Floats:
     """A column for each line of `thetas`."""
     out = np.empty((selection.stop - selection.start, len(thetas)))
-    batch.predict_rows(rows, selection, thetas[:, :-1].copy(), thetas[:, -1].copy(), out)
+    batch.predict_rows(rows, selection, read_only(thetas[:, :-1]), thetas[:, -1].copy(), out)
     return out
 
 

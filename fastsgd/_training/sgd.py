@@ -129,9 +129,9 @@ class _Trainer:
 
     def _load(self, lane: int, start: Model) -> None:
         coef = start.theta[:-1]
-        if np.count_nonzero(coef):
-            self._lane(self.weights.stored, lane)[:] = coef
-            self.state["squared_norm"][lane] = np.einsum("i,i", coef, coef)
+        self._lane(self.weights.stored, lane)[:] = coef
+        self.state["squared_norm"][lane] = squares = np.einsum("i,i", coef, coef)
+        if squares and self.weights.l1_received is not None:
             self.state["absolute_norm"][lane] = np.abs(coef).sum()
         if self.weights.history is not None and start.history is not None:
             self._lane(self.weights.history, lane)[:] = start.history[:-1]

@@ -47,3 +47,17 @@ def transpose(columns: Any, rows: Any, start: int, stop: int) -> None:
         for column in range(columns.shape[0]):
             for row in range(tile, min(tile + _TILE_ROWS, stop)):
                 rows[np.uint64(row), np.uint64(column)] = columns[np.uint64(column), np.uint64(row)]
+
+
+@kernel
+def renumber_columns(columns: Any, number_of: Any, renumbered: Any, distinct: Any) -> int:
+    """Number columns as they first appear; `number_of` starts as zeros. Returns their count."""
+    count = 0
+    for entry in range(columns.size):
+        column = np.uint64(columns[entry])
+        if number_of[column] == 0:
+            distinct[count] = column
+            count += 1
+            number_of[column] = count
+        renumbered[entry] = number_of[column] - 1
+    return count
