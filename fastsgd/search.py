@@ -1,65 +1,35 @@
 """SGDSearchCV."""
 
-import copy
 import time
-from collections import defaultdict
-from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
-from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 
 from fastsgd._estimators.parameters import check_parameters
+from fastsgd._estimators.search_batches import (
+    Batch,
+    Trained,
+    batches_of,
+    configured,
+    final_prefix,
+    final_step,
+    train_batch,
+)
 from fastsgd._estimators.search_results import Trial, tabulate
 from fastsgd._estimators.seeds import draw_seed
-from fastsgd._estimators.sgd_base import SGDEstimator
 from fastsgd._inputs.features import refuse_dask
 from fastsgd._inputs.sparse import check_structure
 from fastsgd._threads import map_threads
 from fastsgd._training.reporting import progress_bar
 from fastsgd._warnings import warn
-from fastsgd.kernels.state import LANES
 from fastsgd.splitting import take_rows
-
-_SHARING_A_PASS = (
-    *("alpha", "average", "epsilon", "eta0", "l1_ratio", "max_iter"),
-    *("n_iter_no_change", "nu", "penalty", "power_t", "tol"),
-)
-
-
-class _Batch(NamedTuple):
-    """Candidates that differ only in what one pass over the data can vary."""
-
-    template: Any
-    numbers: dict[int, dict[str, Any]]  # by candidate
-
-
-class _Trained(NamedTuple):
-    """A batch on one fold. Each candidate has an error, or a call that finishes its fit."""
-
-    models: dict[int, Any]
-    finishers: dict[int, Callable[[], None]]
-    errors: dict[int, Exception]
-    train: list[Any]  # X, y and the weights
-    test: list[Any]
-    seconds_each: float
-
-
-def _final_step(estimator: Any) -> Any:
-    step = estimator[-1] if isinstance(estimator, Pipeline) else estimator
-    if not isinstance(step, SGDEstimator):
-        raise TypeError(
-            "SGDSearchCV needs one of fastsgd's SGD estimators, or a Pipeline that ends in one; "
-            f"got {type(step).__module__}.{type(step).__name__}. Use GridSearchCV for others."
-        )
-    return step
 
 
 class SGDSearchCV(GridSearchCV):
@@ -99,14 +69,14 @@ class SGDSearchCV(GridSearchCV):
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None, sample_weight: Any = None) -> Self:
         """Score every setting on every fold, and refit the best on all rows."""
-        _final_step(self.estimator)
+        final_step(self.estimator)
         checked = "n_jobs", "verbose", "error_score", "return_train_score", "progress", "refit"
         check_parameters("SGDSearchCV", {name: getattr(self, name) for name in checked})
         refuse_dask(X)
         if sp.issparse(X):
             check_structure(X)
         candidates = list(ParameterGrid(self.param_grid))
-        batches, scorer = self._batches(candidates), self._scorer()
+        batches, scorer = batches_of(self.estimator, candidates), self._scorer()
         if isinstance(scorer, dict):
             self._refit_metric(list(scorer))
         X, y, groups, sample_weight = indexable(X, y, groups, sample_weight)
@@ -119,16 +89,16 @@ class SGDSearchCV(GridSearchCV):
             print(f"Fitting {len(folds)} folds for each of {len(candidates)} candidates")
 
         # Drawn here, so that np.random.seed decides the result whichever thread comes first.
-        is_unseeded = any(_final_step(batch.template).random_state is None for batch in batches)
+        is_unseeded = any(final_step(batch.template).random_state is None for batch in batches)
         seeds = [draw_seed(np.random) if is_unseeded else 0 for _ in folds]
         jobs = [(batch, fold) for fold in range(len(folds)) for batch in batches]
 
-        def train(job: tuple[_Batch, int]) -> _Trained:
+        def train(job: tuple[Batch, int]) -> Trained:
             batch, fold = job
             train, test = (
                 [take_rows(data, rows) for data in (X, y, sample_weight)] for rows in folds[fold]
             )
-            return self._train(batch, train, test, seeds[fold])
+            return train_batch(batch, train, test, seeds[fold])
 
         # Threads only train, which needs no GIL; this one scores their models meanwhile.
         trials: list[list[Trial]] = [[] for _ in candidates]
@@ -145,37 +115,6 @@ class SGDSearchCV(GridSearchCV):
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = {**kept, **fitted, "scorer_": scorer, "n_splits_": len(folds)}
         return self
-
-    @property
-    def _prefix(self) -> str:
-        return f"{self.estimator.steps[-1][0]}__" if isinstance(self.estimator, Pipeline) else ""
-
-    def _configured(self, parameters: dict[str, Any]) -> Any:
-        return clone(self.estimator).set_params(**clone(parameters, safe=False))
-
-    def _batches(self, candidates: list[dict[str, Any]]) -> list[_Batch]:
-        sharing = {self._prefix + name: name for name in _SHARING_A_PASS}
-        groups = defaultdict(list)
-        for at, candidate in enumerate(candidates):
-            key = tuple(
-                (name, None if name in sharing else id(value)) for name, value in candidate.items()
-            )
-            groups[key].append(at)
-        batches = []
-        for members in groups.values():
-            template = self._configured(candidates[members[0]])  # refuses unknown parameters
-            _final_step(template)
-            for first in range(0, len(members), LANES):
-                numbers = {
-                    at: {
-                        sharing[name]: value
-                        for name, value in candidates[at].items()
-                        if name in sharing
-                    }
-                    for at in members[first : first + LANES]
-                }
-                batches.append(_Batch(template, numbers))
-        return batches
 
     def _scorer(self) -> Any:
         scoring = self.scoring
@@ -199,36 +138,7 @@ class SGDSearchCV(GridSearchCV):
             raise error
         return Trial(error=error)
 
-    def _train(self, batch: _Batch, train: list[Any], test: list[Any], seed: int) -> _Trained:
-        started, step = time.perf_counter(), _final_step(batch.template)
-        # Copies share a generator, as the clones of GridSearchCV would share its draws.
-        random_state = seed if step.random_state is None else copy.deepcopy(step.random_state)
-        models, finishers = {}, {}
-        errors: dict[int, Exception] = {}
-        for candidate, numbers in batch.numbers.items():
-            models[candidate] = model = copy.copy(step)
-            vars(model).update(numbers, random_state=random_state)
-            try:
-                model._checked_settings()
-            except ValueError as error:
-                errors[candidate] = error
-        valid = {candidate: model for candidate, model in models.items() if candidate not in errors}
-        try:
-            if step is not batch.template and len(batch.template) > 1:
-                transformers = clone(batch.template[:-1])
-                train[0] = transformers.fit_transform(*train[:2])
-                test[0] = transformers.transform(test[0])
-            if estimators := list(valid.values()):
-                finishers = dict(
-                    zip(valid, estimators[0]._fit_together(estimators, *train), strict=True)
-                )
-        except (ValueError, TypeError) as error:
-            errors |= dict.fromkeys(valid, error)
-        return _Trained(
-            models, finishers, errors, train, test, (time.perf_counter() - started) / len(models)
-        )
-
-    def _try(self, trained: _Trained, candidate: int, scorer: Any) -> Trial:
+    def _try(self, trained: Trained, candidate: int, scorer: Any) -> Trial:
         if candidate in trained.errors:
             return self._failed(trained.errors[candidate])
         model, started = trained.models[candidate], time.perf_counter()
@@ -296,11 +206,13 @@ class SGDSearchCV(GridSearchCV):
         if self.refit:
             started = time.perf_counter()
             weights = (
-                {} if sample_weight is None else {self._prefix + "sample_weight": sample_weight}
+                {}
+                if sample_weight is None
+                else {final_prefix(self.estimator) + "sample_weight": sample_weight}
             )
-            fitted["best_estimator_"] = estimator = self._configured(candidates[best]).fit(
-                X, y, **weights
-            )
+            fitted["best_estimator_"] = estimator = configured(
+                self.estimator, candidates[best]
+            ).fit(X, y, **weights)
             fitted["refit_time_"] = time.perf_counter() - started
             if hasattr(estimator, "feature_names_in_"):
                 fitted["feature_names_in_"] = estimator.feature_names_in_

@@ -217,3 +217,29 @@ def test_a_memory_mapped_file_is_never_copied(tmp_path, fit, dtype, scale):
     tracemalloc.stop()
     assert peak < X.nbytes / 4
     assert_array_equal(predictions, fit(np.array(X), y).predict(X))
+
+
+@pytest.mark.parametrize("form", [pl.DataFrame, lambda X: pandas(X).astype("Float32")])
+def test_float32_frames_stay_float32(small, form):
+    assert SGDRegressor().fit(form(small[0].astype("f4")), small[1]).coef_.dtype == np.float32
+
+
+def test_a_frame_of_sparse_columns_is_sparse(binary):
+    X, y = binary
+    frame = pandas(X).astype(pd.SparseDtype(float, 0))
+    model, clean = (FITS["SGDRegressor"](rows, y) for rows in (frame, sp.csr_array(X)))
+    assert_allclose(model.predict(frame), clean.predict(X))
+
+
+@pytest.mark.parametrize(("nullable", "plain"), [("Int64", np.int64), ("boolean", np.bool_)])
+def test_nullable_labels_keep_their_type(binary, nullable, plain):
+    X, y = binary
+    assert SGDClassifier().fit(X, pd.Series(y).astype(nullable)).predict(X).dtype == plain
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_least_squares_on_extreme_scales(small, scale):
+    X, y = small
+    assert_allclose(
+        LinearRegression().fit(scale * X, y).coef_ * scale, LinearRegression().fit(X, y).coef_
+    )

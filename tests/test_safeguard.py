@@ -168,7 +168,7 @@ def test_safeguard_off_is_the_plain_algorithm():
     assert not np.isfinite(LinearRegression().fit_gd(X, y, safeguard=False).loss_curve_[-1])
 
 
-@pytest.mark.parametrize("name", ["boston", "meats"])
+@pytest.mark.parametrize("scale", [100, 0.01], ids=["blows up", "stalls"])
 @pytest.mark.parametrize(
     "fit",
     [
@@ -176,8 +176,9 @@ def test_safeguard_off_is_the_plain_algorithm():
         lambda X, y, on: LinearRegression().fit_sgd(X, y, safeguard=on),
     ],
 )
-def test_no_draws_from_the_callers_generator(fit, name):
-    X, y = tables.real(name, standardised=name == "meats")
+def test_no_draws_from_the_callers_generator(fit, scale):
+    X, y = tables.gaussian(300, 20)
+    X *= scale
     next_draws = []
     for is_on in True, False:
         np.random.seed(0)

@@ -4,11 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastsgd._inputs.features import as_dense, as_rows, require_finite
+from fastsgd._inputs.features import as_dense, as_rows, is_sparse, require_finite
 from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats, as_labels, as_targets, as_weights
 from fastsgd._tables.table import ALL_ROWS
@@ -24,7 +23,7 @@ _MOST_MODELS_FOR_KERNEL = 8  # above this, BLAS's matrix product wins
 
 def as_predictable(X: Any) -> Any:
     """Sparse rows, or a float array in any order."""
-    return as_rows(X) if sp.issparse(X) else as_dense(X)
+    return as_rows(X) if is_sparse(X) else as_dense(X)
 
 
 @ignoring_overflow

@@ -29,6 +29,15 @@ def is_dask(X: Any) -> bool:
     return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
 
 
+def is_sparse(X: Any) -> bool:
+    """A SciPy sparse matrix, or a pandas frame of sparse columns alone."""
+    if type(X) is np.ndarray:
+        return False
+    return sp.issparse(X) or (
+        hasattr(X, "columns") and hasattr(getattr(X, "sparse", None), "to_coo")
+    )
+
+
 def refuse_dask(X: Any) -> None:
     if is_dask(X):
         raise TypeError(
@@ -56,9 +65,9 @@ def feature_names(X: Any) -> NDArray[Any] | None:
 
 
 def as_rows(X: Any) -> Rows:
-    if type(X) is not np.ndarray and sp.issparse(X):
+    if is_sparse(X):
         check_shape(X.shape)
-        return as_sparse_rows(X)
+        return as_sparse_rows(X if sp.issparse(X) else X.sparse.to_coo())
     matrix = as_dense(X)
     if not matrix.flags.c_contiguous:
         matrix = _in_row_order(matrix)
@@ -92,6 +101,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 def _converted(X: Any) -> NDArray[Any]:
     dtypes: Any = FLOATS
+    if hasattr(X, "columns") and all(str(dtype).lower() == "float32" for dtype in X.dtypes):
+        dtypes = np.float32
     if isinstance(X, np.ndarray):
         if X.ndim == 2:
             check_shape(X.shape)

@@ -68,7 +68,8 @@ def as_targets(y: Any, n_rows: int, warns: bool = True) -> Floats:
 def as_labels(y: Any, n_rows: int) -> NDArray[Any]:
     require_y(y)
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "iubU":
-        y = column_or_1d(y, warn=True)
+        # NumPy keeps the type of a nullable pandas column, which scikit-learn would make float.
+        y = column_or_1d(np.asarray(y) if hasattr(y, "iloc") else y, warn=True)
         y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
         kind = "binary" if y.dtype.kind in "iubU" else type_of_target(y, input_name="y")
         if kind not in ("binary", "multiclass"):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastsgd._safeguard.objective import Classification, Task
-from fastsgd._safeguard.screen import SOUND, WIDEST_FOR_NEWTON, newton_gain
+from fastsgd._safeguard.objective import Task
+from fastsgd._safeguard.screen import SOUND, newton_gains_below
 from fastsgd._safeguard.solver import optimum
 from fastsgd._safeguard.verdict import Rescue, is_ruined
 from fastsgd._training.sgd import Model, Run
@@ -18,23 +18,10 @@ def review_on_blocks(task: Task, runs: Sequence[Run]) -> Rescue | None:
     """The rescue that these runs need, if any. Approximate runs are also polished, in place."""
     if any(map(is_ruined, runs)):
         return Rescue(optimum(task), blew_up=True)
-    plain, is_class = (
-        np.array([run.model.published for run in runs]),
-        isinstance(task, Classification),
-    )
+    plain = np.array([run.model.published for run in runs])
     tolerance = _CLOSE_ENOUGH if runs[0].is_approximate else SOUND
     every = task.objectives[0].table.n_rows // (_ROWS_PER_COLUMN * plain.shape[1]) + 1
-    if plain.shape[1] <= WIDEST_FOR_NEWTON and all(
-        newton_gain(
-            objective,
-            theta,
-            objective.evaluate(theta, with_gradient=True).gradient,
-            is_class,
-            every,
-        )
-        <= _CLOSE_ENOUGH
-        for objective, theta in zip(task.objectives, plain, strict=True)
-    ):
+    if newton_gains_below(_CLOSE_ENOUGH, task, plain, every):
         return None
     best = optimum(task)
     shortfall = task.error(plain) - task.error(best)

@@ -1,7 +1,7 @@
 """Clearing a sound fit cheaply, on a sample of the rows."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ SOUND = 0.07
 
 # A sample's optimum overfits by about error x columns / rows, which has to stay well under SOUND.
 _ROWS_PER_COLUMN, _FEWEST_ROWS, _GROWTH = 40, 2048, 6  # for an error of 1
-WIDEST_FOR_NEWTON = 256
+_WIDEST_FOR_NEWTON = 256
 _CLEARED = 0.085  # above SOUND, as the estimates that it is held against err on the high side
 _CLEARED_CLASSES = 0.055  # below SOUND, as a rough optimum is less accurate than the real one
 _NEWTON_LIMIT_CLASSES = 0.015  # accuracy can rise as the square root of the objective's fall
@@ -51,7 +51,7 @@ def _local_curvature(
     return (above - below) / (2 * window)
 
 
-def newton_gain(
+def _newton_gain(
     objective: Objective, theta: Floats, gradient: Floats, is_class: bool = False, every: int = 1
 ) -> float:
     """What a Newton step expects to gain, in shortfall; for squared error, all that there is.
@@ -85,15 +85,26 @@ def newton_gain(
     return gain / objective.constant.value if gain >= 0 else np.inf
 
 
+def newton_gains_below(limit: float, task: Task, thetas: Floats, every: int = 1) -> bool:
+    """False as well if the table is too wide to tell."""
+    is_class = isinstance(task, Classification)
+    for objective, theta in zip(task.objectives, thetas, strict=True):
+        if theta.size > _WIDEST_FOR_NEWTON:
+            return False
+        gradient = objective.evaluate(theta, with_gradient=True).gradient
+        if not _newton_gain(objective, theta, gradient, is_class, every) <= limit:
+            return False
+    return True
+
+
 def _gain_estimates(objective: Objective, theta: Floats, start: Evaluation) -> Iterator[float]:
     """How far the objective could still fall: ever dearer and tighter estimates from above."""
     yield start.value
     constant = objective.constant.value
-    if theta.size <= WIDEST_FOR_NEWTON:
-        is_squared = objective.loss == Loss.squared_error  # or else the model is only approximate
-        yield (
-            newton_gain(objective, theta, start.gradient) * constant * (1.0 if is_squared else 2.0)
-        )
+    if theta.size <= _WIDEST_FOR_NEWTON:
+        is_squared = objective.loss == Loss.squared_error
+        margin = 1.0 if is_squared else 2.0  # other losses are only roughly quadratic
+        yield margin * constant * _newton_gain(objective, theta, start.gradient)
         if is_squared and not objective.l1:
             return
     best = minimise(objective, rough=True, start=theta if start.value < constant else None)
@@ -104,20 +115,21 @@ def _regression_is_sound(task: Regression, theta: Floats, running_loss: float | 
     (whole,) = task.objectives
     # An outlier in a sample must not make the constant model look worse than it is on all rows.
     scale = whole.constant.value if whole.loss == Loss.squared_error else np.inf
-    measured_loss = cache(lambda: whole.evaluate(theta).loss)
+    measured_loss = 0.0  # on all rows, once it is needed
     error = running_loss / scale if running_loss and scale < np.inf else 1.0
     for sample in _samples(task, error):
         (objective,) = sample.objectives
-        start = objective.evaluate(theta, with_gradient=theta.size <= WIDEST_FOR_NEWTON)
+        start = objective.evaluate(theta, with_gradient=theta.size <= _WIDEST_FOR_NEWTON)
         limit = _CLEARED * min(objective.constant.value, scale)
         for gain in _gain_estimates(objective, theta, start):
+            if not gain <= limit:
+                continue
             # Loss that the sample missed, on rare rows, is presumed to be avoidable.
             loss_limit = start.loss + limit - gain
-            if gain <= limit and (
-                sample is task
-                or (running_loss or np.inf) <= loss_limit
-                or measured_loss() <= loss_limit
-            ):
+            if sample is task or (running_loss or np.inf) <= loss_limit:
+                return True
+            measured_loss = measured_loss or whole.evaluate(theta).loss
+            if measured_loss <= loss_limit:
                 return True
     return False
 
@@ -126,13 +138,7 @@ def _classification_is_sound(sample: Classification, thetas: Floats) -> bool:
     error = sample.error(thetas)
     if error <= SOUND:
         return True
-    if thetas.shape[1] <= WIDEST_FOR_NEWTON and all(
-        newton_gain(
-            objective, theta, objective.evaluate(theta, with_gradient=True).gradient, is_class=True
-        )
-        <= _NEWTON_LIMIT_CLASSES
-        for objective, theta in zip(sample.objectives, thetas, strict=True)
-    ):
+    if newton_gains_below(_NEWTON_LIMIT_CLASSES, sample, thetas):
         return True
     return error - sample.error(optimum(sample, rough=True)) <= _CLEARED_CLASSES
 

@@ -32,9 +32,9 @@ def _once_per_table(function: Callable[[Summable], Result]) -> Callable[[Summabl
 
     @wraps(function)
     def remembering(table: Summable) -> Result:
-        if table not in results:
-            results[table] = function(table)
-        return results[table]
+        if (result := results.get(table)) is None:
+            result = results[table] = function(table)
+        return result
 
     return remembering
 

@@ -5,7 +5,6 @@ import numpy as np
 from fastsgd._inputs.features import require_finite
 from fastsgd._inputs.targets import Floats
 from fastsgd._tables import passes
-from fastsgd._tables.statistics import moments
 from fastsgd._tables.table import Table
 
 _MOST_DENSE_ENTRIES = 2**27
@@ -24,13 +23,7 @@ def least_squares(table: Table) -> Floats:
             f"A sparse X with {n_columns} columns is too wide to factorise. Use fit_gd or fit_sgd."
         )
     require_finite(rows)
-    try:
-        _, mean, variance = moments(table)
-    except FloatingPointError:
-        raise ValueError("X has values whose squares overflow. Scale it first.") from None
-    factors = np.append(
-        np.divide(1.0, np.sqrt(variance), out=np.zeros(n_columns), where=variance > 0), 1.0
-    )
+    mean, factors = _centre_and_scale(table)
     targets = table.examples.targets.reshape(table.n_rows, -1)
     target_mean = targets.mean(axis=0)
 
@@ -52,6 +45,24 @@ def least_squares(table: Table) -> Floats:
         thetas += _residual_products(table, mean, thetas) @ to_theta.T @ to_theta
     thetas[:, -1] -= thetas[:, :-1] @ mean
     return thetas
+
+
+def _centre_and_scale(table: Table) -> tuple[Floats, Floats]:
+    """Column means, and factors for [X - mean, 1] from the ranges, as squares could overflow."""
+    mean, lowest, highest = np.zeros(table.n_columns + 1), np.array(np.inf), np.array(-np.inf)
+    for _, block in passes.dense_blocks(table.examples.rows, table.selection, mean[:-1].copy()):
+        mean += block.sum(axis=0) / table.n_rows
+        lowest, highest = (
+            np.minimum(lowest, block.min(axis=0)),
+            np.maximum(highest, block.max(axis=0)),
+        )
+    ranges = np.subtract(highest, lowest)
+    # A column that varies only by rounding is constant, and is left out.
+    factors = np.divide(1.0, ranges, out=np.zeros_like(mean), where=ranges > 1e-15 * np.abs(mean))
+    if not np.isfinite([mean, ranges, factors]).all():
+        raise ValueError("X has values at the very limits of float64. Scale it first.")
+    factors[-1] = 1.0
+    return mean[:-1], factors
 
 
 def _residual_products(table: Table, mean: Floats, thetas: Floats) -> Floats:
