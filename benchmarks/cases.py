@@ -381,7 +381,7 @@ CASES = [
     *(
         Case(
             PREDICT,
-            f"{call}, {n_columns} columns",
+            f"{call}, {n_columns} column{'s' * (n_columns > 1)}",
             partial(applied, call, n_columns),
             False,
             THREADED,
