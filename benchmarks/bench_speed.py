@@ -9,23 +9,19 @@ from threadpoolctl import threadpool_limits
 from benchmarks import cases, large
 from benchmarks.contest import ONE_THREAD, OURS, PEER
 
-SECONDS_PER_SIDE = 0.6
+SECONDS_PER_SIDE, SECONDS_PER_QUICK_SIDE = 0.6, 0.15
 peer_quality = {}
 
 
-def _rounds(call, side, group):
-    if side == PEER and group.has_slow_peer:
+def _rounds(call, side, group, seconds_to_fill):
+    if side == large.COLD or (side == PEER and group.has_slow_peer):
         return 1
     if side == OURS:
         call()  # compiles, which is timed apart
     started = time.perf_counter()
     call()
-    seconds = time.perf_counter() - started
-    return (
-        1
-        if side != OURS and seconds > SECONDS_PER_SIDE
-        else max(int(SECONDS_PER_SIDE / seconds), 3)
-    )
+    rounds = int(seconds_to_fill / (time.perf_counter() - started))
+    return max(rounds, 3) if rounds or side == OURS else 1
 
 
 @pytest.mark.parametrize(
@@ -41,11 +37,14 @@ def _rounds(call, side, group):
         for side in (PEER, OURS, *case.extra_sides)
     ],
 )
-def test_speed(benchmark, case, side):
+def test_speed(benchmark, pytestconfig, case, side):
+    seconds = (
+        SECONDS_PER_QUICK_SIDE if pytestconfig.option.markexpr == "quick" else SECONDS_PER_SIDE
+    )
     contest = case.contest()
     call = contest.sides[OURS if side == ONE_THREAD else side]
     with threadpool_limits(1) if side == ONE_THREAD else nullcontext():
-        result = benchmark.pedantic(call, rounds=_rounds(call, side, case.group))
+        result = benchmark.pedantic(call, rounds=_rounds(call, side, case.group, seconds))
 
     quality = None if result is None else float(contest.quality(result))
     rescued = getattr(result, "rescued_", False)

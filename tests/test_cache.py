@@ -66,6 +66,11 @@ def test_an_edited_helper_is_never_stale(package):
     assert fit_in(package) == "wrong compiled"
 
 
+def test_code_for_a_processor_without_wide_vectors(package):
+    environment = {"NUMBA_CACHE_DIR": "", "NUMBA_CPU_NAME": "generic"}
+    assert run_python(FIT, "f4", cwd=package, **environment) == "right compiled"
+
+
 def test_truncated_files_are_replaced(package):
     for pattern in "epochs.*.nbc", "shuffle.*.nbi":
         for path in package.rglob(pattern):

@@ -1,0 +1,16 @@
+import re
+
+import pytest
+
+from tests.processes import ROOT
+
+LAYERS = ["kernels", "_inputs", "_tables", "_training", "_safeguard", "_estimators"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_go_one_way(layer):
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "fastsgd" / layer).glob("*.py"))
+    imported = set(re.findall(r"from fastsgd\.(\w+)", source))
+    assert layer in imported
+    assert not imported & set(LAYERS[LAYERS.index(layer) + 1 :])
+    assert not re.search(r"sklearn[\w.]*\._", source), "only scikit-learn's public API is used"
