@@ -14,6 +14,7 @@ from fastsgd._estimators.problems import Problem
 from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.blocks import review_on_blocks
 from fastsgd._safeguard.held_out import Retrain
+from fastsgd._safeguard.solver import optimum
 from fastsgd._safeguard.verdict import Rescue, is_ruined, needs_review, review
 from fastsgd._tables.table import Table
 from fastsgd._training.sgd import Model, Run, train
@@ -50,6 +51,8 @@ def guard(
         return None
     task = problem.task(group, recipe, [run.model.theta for run in runs])
     try:
+        if any(map(is_ruined, runs)):
+            return Rescue(optimum(task), blew_up=True)
         if not isinstance(problem.table, Table):
             return review_on_blocks(task, runs)
         return review(

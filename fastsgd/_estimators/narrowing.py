@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from fastsgd._estimators.memory import Memory
 from fastsgd._estimators.problems import Problem
 from fastsgd._inputs.features import require_finite
-from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats
+from fastsgd._inputs.views import read_only
 from fastsgd.kernels.layout import renumber_columns
 from fastsgd.kernels.state import Recipe
 

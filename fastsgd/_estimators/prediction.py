@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
 
 from fastsgd._inputs.features import as_dense, as_rows, is_sparse, require_finite
-from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats, as_labels, as_targets, as_weights
+from fastsgd._inputs.views import read_only
 from fastsgd._tables.table import ALL_ROWS
 from fastsgd._threads import blocks, map_threads
 from fastsgd._warnings import ignoring_overflow

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastsgd._inputs.features import as_features, is_dask
-from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats, as_weights
+from fastsgd._inputs.views import read_only
 from fastsgd._safeguard.objective import Classification, Objective, Regression, Task
 from fastsgd._safeguard.scaling import Scaling
 from fastsgd._tables.passes import targets_and_weights

@@ -1,6 +1,7 @@
 """X."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from fastsgd._inputs.sparse import as_sparse_rows
+from fastsgd._inputs.views import read_only
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 from fastsgd.kernels.layout import transpose
 from fastsgd.kernels.rows import DenseRows, Rows, SparseRows
@@ -71,9 +73,7 @@ def as_rows(X: Any) -> Rows:
     matrix = as_dense(X)
     if not matrix.flags.c_contiguous:
         matrix = _in_row_order(matrix)
-    values = matrix.reshape(-1)
-    values.flags.writeable = False  # one compiled version then serves read-only input too
-    return DenseRows(values, *matrix.shape)
+    return DenseRows(read_only(matrix, matrix.dtype).reshape(-1), *matrix.shape)
 
 
 def as_dense(X: Any) -> NDArray[Any]:
@@ -127,14 +127,16 @@ def _to_floats(X: Any, dtypes: Any = FLOATS, ensure_2d: bool = True) -> NDArray[
 
 
 def _first_unreadable_column(X: Any) -> Any:
+    columns: Iterable[tuple[Any, NDArray[Any]]]
     if hasattr(X, "columns"):
-        columns = {name: np.asarray(X[name]).astype(object) for name in X.columns}
+        columns = ((name, np.asarray(X[name])) for name in X.columns)
     else:
-        cells = np.asarray(X, dtype=object)
-        columns = dict(enumerate(cells.T)) if cells.ndim == 2 else {}
-    for name, column in columns.items():
+        cells = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+        columns = enumerate(cells.T) if cells.ndim == 2 else ()
+    for name, column in columns:
         try:
-            _to_floats(column, np.float64, ensure_2d=False)
+            if column.dtype.kind not in "fiub":
+                _to_floats(column.astype(object), np.float64, ensure_2d=False)
         except (ValueError, TypeError):
             return name
     return None
@@ -144,8 +146,7 @@ def _in_row_order(matrix: NDArray[Any]) -> NDArray[Any]:
     # Below this size NumPy's copy costs less than loading a kernel.
     if not matrix.flags.f_contiguous or matrix.size < 2**15:
         return np.ascontiguousarray(matrix)
-    columns, rows = matrix.T, np.empty(matrix.shape, matrix.dtype)
-    columns.flags.writeable = False
+    columns, rows = read_only(matrix.T, matrix.dtype), np.empty(matrix.shape, matrix.dtype)
     list(map_threads(lambda block: transpose(columns, rows, *block), blocks(*matrix.shape)))
     return rows
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
+from fastsgd._inputs.views import read_only
 from fastsgd.kernels.layout import has_duplicates, scan_columns
 from fastsgd.kernels.rows import SparseRows
 
@@ -33,13 +33,6 @@ def as_scipy(rows: SparseRows) -> Any:
     return sp.csr_array(
         (rows.values, rows.columns, rows.starts), shape=(rows.n_rows, rows.n_columns)
     )
-
-
-def read_only(array: NDArray[Any], dtype: Any = np.float64) -> NDArray[Any]:
-    """A C-ordered view that cannot be written: Numba compiles anew for any other kind."""
-    view = np.require(np.asarray(array), dtype, ["C", "A"]).view()
-    view.flags.writeable = False
-    return view
 
 
 def _malformed(X: Any, fault: str) -> ValueError:

@@ -8,12 +8,12 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
+from fastsgd._inputs.views import read_only
 from fastsgd._warnings import warn
 
 Floats = NDArray[np.float64]
 
-NO_WEIGHTS = np.empty(0)
-NO_WEIGHTS.flags.writeable = False
+NO_WEIGHTS = read_only(())
 
 
 def _as_floats(values: Any, name: str) -> Floats:
@@ -28,11 +28,9 @@ def _as_floats(values: Any, name: str) -> Floats:
             ensure_all_finite=False,
             input_name=name,
         )
-    array = np.ascontiguousarray(values, np.float64)
-    array = array.view() if array.flags.aligned else array.copy()
+    array = read_only(values)
     if np.count_nonzero(np.isfinite(array)) != array.size:
         raise ValueError(f"Input {name} contains {'NaN' if np.isnan(array).any() else 'infinity'}.")
-    array.flags.writeable = False
     return array
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from fastsgd._safeguard.objective import Task
 from fastsgd._safeguard.screen import SOUND, newton_gains_below
 from fastsgd._safeguard.solver import optimum
-from fastsgd._safeguard.verdict import Rescue, is_ruined
+from fastsgd._safeguard.verdict import Rescue
 from fastsgd._training.sgd import Model, Run
 
 _CLOSE_ENOUGH = 0.002
@@ -15,9 +15,7 @@ _ROWS_PER_COLUMN = 2000  # for the curvature, which only has to be roughly right
 
 
 def review_on_blocks(task: Task, runs: Sequence[Run]) -> Rescue | None:
-    """The rescue that these runs need, if any. Approximate runs are also polished, in place."""
-    if any(map(is_ruined, runs)):
-        return Rescue(optimum(task), blew_up=True)
+    """The rescue that finite runs need, if any. Approximate runs are also polished, in place."""
     plain = np.array([run.model.published for run in runs])
     tolerance = _CLOSE_ENOUGH if runs[0].is_approximate else SOUND
     every = task.objectives[0].table.n_rows // (_ROWS_PER_COLUMN * plain.shape[1]) + 1

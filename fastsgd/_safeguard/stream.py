@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastsgd._inputs.features import as_rows
-from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats
+from fastsgd._inputs.views import read_only
 from fastsgd._safeguard.scaling import Scaling
 from fastsgd._safeguard.verdict import typical_loss
 from fastsgd._tables import passes
@@ -75,8 +75,7 @@ def _standardised(
     examples, factors = table.examples, scaling.factors
     rows = examples.rows
     if isinstance(rows, SparseRows) and not scaling.is_centred:
-        values = rows.values * factors[rows.columns]
-        values.flags.writeable = False
+        values = read_only(rows.values * factors[rows.columns])
         yield examples._replace(rows=rows._replace(values=values)), seed
         return
     shuffled = Selection(permutation(rows.n_rows, seed), 0, rows.n_rows)

@@ -67,11 +67,9 @@ def needs_review(recipe: Recipe, runs: Sequence[Run], has_default_steps: bool) -
 
 
 def review(task: Task, runs: Sequence[Run], retrain: Retrain) -> Rescue | None:
-    """The rescue that these runs need, if any. It raises FloatingPointError on overflowing data."""
+    """The rescue that finite runs need, if any. Overflowing data raises FloatingPointError."""
     plain = np.array([run.model.published for run in runs])
     overshot = any(run.overshot for run in runs)
-    if any(map(is_ruined, runs)):
-        return Rescue(optimum(task), blew_up=True)
     # The running loss ignores weights, and says little of a model that one row can still upset.
     is_telling = not (runs[0].overshoots_still or task.objectives[0].table.examples.weights.size)
     if is_sound(task, plain, runs[0].losses[-1] if is_telling else None):

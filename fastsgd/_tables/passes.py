@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd._inputs.sparse import read_only
 from fastsgd._inputs.targets import Floats
+from fastsgd._inputs.views import read_only
 from fastsgd._threads import blocks
 from fastsgd.kernels import batch
 from fastsgd.kernels.batch import Selection

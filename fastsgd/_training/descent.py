@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastsgd._inputs.targets import Floats
+from fastsgd._inputs.views import read_only
 from fastsgd._tables import passes
 from fastsgd._tables.passes import GRADIENT, LOSS
 from fastsgd._tables.statistics import gram
@@ -118,6 +119,5 @@ def _combine_rows(table: Table, factors: Floats) -> Floats:
     """Aᵀ · factors, which is the gradient at zero for the targets -factors."""
     targets = np.zeros(table.examples.rows.n_rows)
     targets[table.row_numbers if table.row_numbers.size else slice(None)] = -factors
-    targets.flags.writeable = False
-    view = table.viewed(targets=targets, stride=1, first=0)
+    view = table.viewed(targets=read_only(targets), stride=1, first=0)
     return _error_and_gradient(view, np.zeros(table.n_columns + 1))[1]
