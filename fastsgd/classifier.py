@@ -11,6 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
 from fastsgd import _messages
+from fastsgd._data.features import is_dask
+from fastsgd._data.passes import winning_class
+from fastsgd._data.targets import Floats
 from fastsgd._estimators import problems
 from fastsgd._estimators.parameters import ACCEPTED, one_of
 from fastsgd._estimators.prediction import accuracy
@@ -24,9 +27,6 @@ from fastsgd._estimators.seeds import (
     skip_seed,
 )
 from fastsgd._estimators.sgd_base import SGDEstimator
-from fastsgd._inputs.features import is_dask
-from fastsgd._inputs.targets import Floats
-from fastsgd._tables.passes import winning_class
 
 
 def _has_probabilities(classifier: Any) -> bool:
@@ -169,7 +169,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""
         if is_dask(X):
-            from fastsgd._tables.dask_blocks import accuracy as lazy_accuracy
+            from fastsgd._data.dask_blocks import accuracy as lazy_accuracy
 
             return lazy_accuracy(y, self.predict(X), sample_weight)
         return accuracy(y, self.predict(X), sample_weight)

@@ -8,6 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd._data.features import refuse_dask, require_finite
+from fastsgd._data.table import Table
+from fastsgd._data.targets import Floats
 from fastsgd._estimators import problems
 from fastsgd._estimators.guarding import guard
 from fastsgd._estimators.linear_model import LinearRegressor
@@ -15,16 +18,13 @@ from fastsgd._estimators.outcomes import REFITTED, one_curve, warn_of_rescue
 from fastsgd._estimators.parameters import check_parameters
 from fastsgd._estimators.problems import Problem
 from fastsgd._estimators.seeds import RandomStateLike, bit_generator_of, generator_for
-from fastsgd._inputs.features import refuse_dask, require_finite
-from fastsgd._inputs.targets import Floats
-from fastsgd._tables.table import Table
-from fastsgd._training.descent import Descent
-from fastsgd._training.least_squares import least_squares
-from fastsgd._training.reporting import progress_bar, reporting
-from fastsgd._training.sgd import Model, Run, shared_passes, train
-from fastsgd._training.shuffles import fresh_shuffle
+from fastsgd._kernels.state import Recipe, Status
+from fastsgd._solvers.descent import Descent
+from fastsgd._solvers.least_squares import least_squares
+from fastsgd._solvers.reporting import progress_bar, reporting
+from fastsgd._solvers.sgd import Model, Run, shared_passes, train
+from fastsgd._solvers.shuffles import fresh_shuffle
 from fastsgd._warnings import ignoring_overflow
-from fastsgd.kernels.state import Recipe, Status
 
 _ETA, _STEPS = 0.01, 1e4
 _EPOCHS, _T0, _T1 = 5, 5, 50

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
+from fastsgd._data.targets import Floats, as_initial
 from fastsgd._estimators import problems
 from fastsgd._estimators.parameters import ACCEPTED, one_of
 from fastsgd._estimators.problems import Problem
 from fastsgd._estimators.recipes import CLASS_LOSSES
 from fastsgd._estimators.seeds import RandomStateLike, draw_seed, generator_for, skip_seed
 from fastsgd._estimators.sgd_base import SGDEstimator
-from fastsgd._inputs.targets import Floats, as_initial
-from fastsgd._training.shuffles import NONE_HELD_OUT
+from fastsgd._solvers.shuffles import NONE_HELD_OUT
 
 
 class SGDOneClassSVM(OutlierMixin, SGDEstimator):

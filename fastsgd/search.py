@@ -12,6 +12,8 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import indexable
 
+from fastsgd._data.features import refuse_dask
+from fastsgd._data.sparse import check_structure
 from fastsgd._estimators.parameters import check_parameters
 from fastsgd._estimators.search_batches import (
     Batch,
@@ -24,10 +26,8 @@ from fastsgd._estimators.search_batches import (
 )
 from fastsgd._estimators.search_results import Trial, tabulate
 from fastsgd._estimators.seeds import draw_seed
-from fastsgd._inputs.features import refuse_dask
-from fastsgd._inputs.sparse import check_structure
+from fastsgd._solvers.reporting import progress_bar
 from fastsgd._threads import map_threads
-from fastsgd._training.reporting import progress_bar
 from fastsgd._warnings import warn
 from fastsgd.splitting import take_rows
 

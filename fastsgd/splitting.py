@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from fastsgd._data.sparse import check_structure
+from fastsgd._data.targets import check_length
 from fastsgd._estimators.parameters import check_parameters
-from fastsgd._inputs.sparse import check_structure
-from fastsgd._inputs.targets import check_length
 
 
 def train_test_split(

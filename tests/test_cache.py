@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fastsgd import SGDClassifier, SGDRegressor
-from fastsgd.kernels.epochs import run_epochs
+from fastsgd._kernels.epochs import run_epochs
 from tests.processes import ROOT, output_of, run_python, start_python
 
 pytestmark = pytest.mark.xdist_group("cache")
@@ -59,7 +59,7 @@ def test_a_later_process_compiles_nothing(package, dtype):
 
 
 def test_an_edited_helper_is_never_stale(package):
-    losses = package / "fastsgd" / "kernels" / "losses.py"
+    losses = package / "fastsgd" / "_kernels" / "losses.py"
     losses.write_text(
         losses.read_text("utf-8").replace("* error, error", "* error, 0.1 * error"), "utf-8"
     )
@@ -79,8 +79,8 @@ def test_truncated_files_are_replaced(package):
 
 
 def test_no_writable_folder(package):
-    shutil.rmtree(package / "fastsgd" / "kernels" / "__pycache__")
-    blocked = package / "fastsgd" / "kernels" / "__pycache__"
+    shutil.rmtree(package / "fastsgd" / "_kernels" / "__pycache__")
+    blocked = package / "fastsgd" / "_kernels" / "__pycache__"
     blocked.touch()  # a file in a folder's place stops even the superuser
     output = run_python(
         FIT, "f8", cwd=package, NUMBA_CACHE_DIR=blocked, HOME=blocked, XDG_CACHE_HOME=blocked
@@ -90,7 +90,7 @@ def test_no_writable_folder(package):
 
 def test_a_full_disk(package):
     pytest.importorskip("resource")
-    shutil.rmtree(package / "fastsgd" / "kernels" / "__pycache__")
+    shutil.rmtree(package / "fastsgd" / "_kernels" / "__pycache__")
     setup = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
     assert fit_in(package, setup=setup) == "right compiled"
 

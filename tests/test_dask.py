@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import tables
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
-from fastsgd._tables.dask_blocks import BlockTable
+from fastsgd._data.dask_blocks import BlockTable
 from tests.processes import run_python
 
 pytestmark = pytest.mark.xdist_group("dask")

@@ -3,10 +3,10 @@ import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastsgd._tables.passes import losses_and_slopes
-from fastsgd._training.shuffles import permutation
-from fastsgd.kernels.elementary import exp, log
-from fastsgd.kernels.losses import Loss, loss_and_slope
+from fastsgd._data.passes import losses_and_slopes
+from fastsgd._kernels.losses import Loss, loss_and_slope
+from fastsgd._simd.elementary import exp, log
+from fastsgd._solvers.shuffles import permutation
 from tests.oracles import class_loss, regression_loss
 
 

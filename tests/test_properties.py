@@ -112,7 +112,7 @@ def test_one_row_streams_of_any_width():
 def test_all_of_these_with_bounds_checks():
     script = """
     import numba, numpy as np, pytest, sys
-    from fastsgd.kernels.memory import load
+    from fastsgd._simd.loads import load
 
     with pytest.raises(IndexError):  # the checks reach hand-written loads
         numba.njit(lambda values: load(values, 3, 0.0))(np.zeros(3))

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd._data.table import Table
 from fastsgd._estimators.problems import Problem
+from fastsgd._kernels.state import Recipe
 from fastsgd._safeguard.verdict import hopeless_loss
-from fastsgd._tables.table import Table
+from fastsgd._solvers.averaging import train_on_blocks
+from fastsgd._solvers.early_stopping import validator
+from fastsgd._solvers.reporting import reporting
+from fastsgd._solvers.sgd import Model, Run, Watcher, shared_passes, train
+from fastsgd._solvers.shuffles import repeated_shuffle
 from fastsgd._threads import map_threads
-from fastsgd._training.averaging import train_on_blocks
-from fastsgd._training.early_stopping import validator
-from fastsgd._training.reporting import reporting
-from fastsgd._training.sgd import Model, Run, Watcher, shared_passes, train
-from fastsgd._training.shuffles import repeated_shuffle
-from fastsgd.kernels.state import Recipe
 
 _FEWEST_ENTRIES_FOR_THREADS = 2**20
 

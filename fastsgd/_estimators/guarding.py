@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsgd import _messages
+from fastsgd._data.table import Table
+from fastsgd._data.targets import Floats
 from fastsgd._estimators.memory import remember
 from fastsgd._estimators.outcomes import Outcome, overflow_error, plain_outcome
 from fastsgd._estimators.problems import Problem
-from fastsgd._inputs.targets import Floats
+from fastsgd._kernels.state import Recipe, Status
 from fastsgd._safeguard.blocks import review_on_blocks
 from fastsgd._safeguard.held_out import Retrain
 from fastsgd._safeguard.solver import optimum
 from fastsgd._safeguard.verdict import Rescue, is_ruined, needs_review, review
-from fastsgd._tables.table import Table
-from fastsgd._training.sgd import Model, Run, train
-from fastsgd._training.shuffles import repeated_shuffle
+from fastsgd._solvers.sgd import Model, Run, train
+from fastsgd._solvers.shuffles import repeated_shuffle
 from fastsgd._warnings import warn
-from fastsgd.kernels.state import Recipe, Status
 
 
 def _repeat_sgd(

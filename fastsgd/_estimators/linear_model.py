@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
+from fastsgd._data.features import FLOATS, is_dask
 from fastsgd._estimators.prediction import as_predictable, linear_scores, r_squared
-from fastsgd._inputs.features import FLOATS, is_dask
 
 FORMAT_VERSION = 1
 _OPTIONAL_ATTRIBUTES = "feature_names_in_", "loss_curve_", "n_iter_"
@@ -82,7 +82,7 @@ class LinearModel(BaseEstimator):
         return scores.reshape(-1) if len(coefs) == 1 else scores
 
     def _lazily(self, method: str, X: Any) -> Any:
-        from fastsgd._tables.dask_blocks import map_method
+        from fastsgd._data.dask_blocks import map_method
 
         return map_method(self, method, X)
 
@@ -130,7 +130,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         if is_dask(X):
-            from fastsgd._tables.dask_blocks import r_squared as lazy_r_squared
+            from fastsgd._data.dask_blocks import r_squared as lazy_r_squared
 
             return lazy_r_squared(y, self.predict(X), sample_weight)
         return r_squared(y, self.predict(X), sample_weight)

@@ -8,9 +8,9 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from fastsgd._inputs.targets import Floats
+from fastsgd._data.targets import Floats
 from fastsgd._safeguard.scaling import Scaling
-from fastsgd._training.sgd import Model
+from fastsgd._solvers.sgd import Model
 
 
 class Memory(TypedDict):

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd._data.features import require_finite
+from fastsgd._data.targets import Floats
+from fastsgd._data.views import read_only
 from fastsgd._estimators.memory import Memory
 from fastsgd._estimators.problems import Problem
-from fastsgd._inputs.features import require_finite
-from fastsgd._inputs.targets import Floats
-from fastsgd._inputs.views import read_only
-from fastsgd.kernels.layout import renumber_columns
-from fastsgd.kernels.state import Recipe
+from fastsgd._kernels.layout import renumber_columns
+from fastsgd._kernels.state import Recipe
 
 _FEWEST_COLUMNS, _COLUMNS_PER_ENTRY = 2**15, 4
 

@@ -8,15 +8,15 @@ from typing import Any
 import numba
 import numpy as np
 
+from fastsgd._data.features import LARGEST
 from fastsgd._estimators.seeds import skipper
-from fastsgd._inputs.features import LARGEST
+from fastsgd._kernels import one_row
+from fastsgd._kernels.examples import NO_CLASS
+from fastsgd._kernels.rows import padded
+from fastsgd._kernels.state import Recipe
 from fastsgd._safeguard.stream import CLASS_LOSS_LIMIT, LOSS_FACTOR
-from fastsgd._training.sgd import Model, initial_states
-from fastsgd.kernels import one_row
-from fastsgd.kernels.examples import NO_CLASS
-from fastsgd.kernels.memory import aligned_zeros
-from fastsgd.kernels.rows import padded
-from fastsgd.kernels.state import Recipe
+from fastsgd._simd.loads import aligned_zeros
+from fastsgd._solvers.sgd import Model, initial_states
 
 
 class RowLearner:

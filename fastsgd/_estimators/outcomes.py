@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsgd import _messages
+from fastsgd._data.features import LARGEST, column_label
+from fastsgd._data.statistics import moments
+from fastsgd._data.targets import Floats
 from fastsgd._estimators.memory import Memory, remember
 from fastsgd._estimators.problems import Problem
-from fastsgd._inputs.features import LARGEST, column_label
-from fastsgd._inputs.targets import Floats
 from fastsgd._safeguard.verdict import all_below
-from fastsgd._tables.statistics import moments
-from fastsgd._training.sgd import Run
+from fastsgd._solvers.sgd import Run
 from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastsgd._inputs.features import as_dense, as_rows, is_sparse, require_finite
-from fastsgd._inputs.targets import Floats, as_labels, as_targets, as_weights
-from fastsgd._inputs.views import read_only
-from fastsgd._tables.table import ALL_ROWS
+from fastsgd._data.features import as_dense, as_rows, is_sparse, require_finite
+from fastsgd._data.table import ALL_ROWS
+from fastsgd._data.targets import Floats, as_labels, as_targets, as_weights
+from fastsgd._data.views import read_only
+from fastsgd._kernels.batch import Selection, predict_rows
+from fastsgd._kernels.rows import Rows
 from fastsgd._threads import blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
-from fastsgd.kernels.batch import Selection, predict_rows
-from fastsgd.kernels.rows import Rows
 
 _FEWEST_ENTRIES_FOR_KERNEL = 2**14  # below this, BLAS is as quick and needs no compiling
 _CACHED_ENTRIES = 2**16

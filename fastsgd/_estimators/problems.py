@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.class_weight import compute_class_weight
 
-from fastsgd._inputs.features import as_features, is_dask
-from fastsgd._inputs.targets import Floats, as_weights
-from fastsgd._inputs.views import read_only
+from fastsgd._data.features import as_features, is_dask
+from fastsgd._data.passes import targets_and_weights
+from fastsgd._data.table import Table, class_table, regression_table
+from fastsgd._data.targets import Floats, as_weights
+from fastsgd._data.views import read_only
+from fastsgd._kernels.batch import Selection
+from fastsgd._kernels.examples import Examples
+from fastsgd._kernels.state import Recipe
 from fastsgd._safeguard.objective import Classification, Objective, Regression, Task
 from fastsgd._safeguard.scaling import Scaling
-from fastsgd._tables.passes import targets_and_weights
-from fastsgd._tables.table import Table, class_table, regression_table
-from fastsgd.kernels.batch import Selection
-from fastsgd.kernels.examples import Examples
-from fastsgd.kernels.state import Recipe
 
 
 class Problem(NamedTuple):
@@ -50,7 +50,7 @@ def regression(
 ) -> Problem:
     table: Any
     if is_dask(X):
-        from fastsgd._tables.dask_blocks import BlockTable
+        from fastsgd._data.dask_blocks import BlockTable
 
         table, names = BlockTable.of(X, y, sample_weight, is_classification=False)[0], None
     else:
@@ -65,7 +65,7 @@ def classification(
 ) -> Problem:
     table: Any
     if is_dask(X):
-        from fastsgd._tables.dask_blocks import BlockTable
+        from fastsgd._data.dask_blocks import BlockTable
 
         (table, classes), names = BlockTable.of(X, y, sample_weight, is_classification=True), None
     else:

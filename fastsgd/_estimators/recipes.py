@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from fastsgd.kernels.losses import Loss
-from fastsgd.kernels.schedules import Rule
-from fastsgd.kernels.state import Recipe
+from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.schedules import Rule
+from fastsgd._kernels.state import Recipe
 
 DEFAULT_EPSILON = 0.1
 # By name, in the shape of scikit-learn's `loss_functions`: the loss, and its default epsilon.

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from fastsgd._estimators.sgd_base import SGDEstimator
-from fastsgd.kernels.state import LANES
+from fastsgd._kernels.state import LANES
 
 _SHARING_A_PASS = (
     *("alpha", "average", "epsilon", "eta0", "l1_ratio", "max_iter"),

@@ -10,6 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from fastsgd._data.features import refuse_dask, require_finite
+from fastsgd._data.targets import Floats, as_initial
 from fastsgd._estimators.fitting import Plan, train_all
 from fastsgd._estimators.guarding import conclude_fit
 from fastsgd._estimators.linear_model import LinearModel
@@ -21,13 +23,11 @@ from fastsgd._estimators.problems import Problem
 from fastsgd._estimators.recipes import check_combination, recipe_for
 from fastsgd._estimators.seeds import generator_for
 from fastsgd._estimators.streaming import learn_chunk
-from fastsgd._inputs.features import refuse_dask, require_finite
-from fastsgd._inputs.targets import Floats, as_initial
-from fastsgd._training.early_stopping import hold_out
-from fastsgd._training.sgd import Model, Run
-from fastsgd._training.shuffles import NONE_HELD_OUT
+from fastsgd._kernels.state import Recipe
+from fastsgd._solvers.early_stopping import hold_out
+from fastsgd._solvers.sgd import Model, Run
+from fastsgd._solvers.shuffles import NONE_HELD_OUT
 from fastsgd._warnings import ignoring_overflow, warn
-from fastsgd.kernels.state import Recipe
 
 _STEP_AND_BUDGET = "learning_rate", "eta0", "power_t", "max_iter"
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastsgd._data.features import LARGEST, require_finite
+from fastsgd._data.targets import Floats
 from fastsgd._estimators.fitting import Plan, train_all
 from fastsgd._estimators.memory import Memory, recall, remember
 from fastsgd._estimators.outcomes import Outcome, overflow_error, plain_outcome
 from fastsgd._estimators.problems import Problem
-from fastsgd._inputs.features import LARGEST, require_finite
-from fastsgd._inputs.targets import Floats
+from fastsgd._kernels.state import Recipe
 from fastsgd._safeguard import stream
 from fastsgd._safeguard.scaling import Scaling
 from fastsgd._safeguard.verdict import is_ruined, typical_loss
-from fastsgd._training.sgd import Model, Run
-from fastsgd.kernels.state import Recipe
+from fastsgd._solvers.sgd import Model, Run
 
 
 def learn_chunk(

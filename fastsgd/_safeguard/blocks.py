@@ -8,7 +8,7 @@ from fastsgd._safeguard.objective import Task
 from fastsgd._safeguard.screen import SOUND, newton_gains_below
 from fastsgd._safeguard.solver import optimum
 from fastsgd._safeguard.verdict import Rescue
-from fastsgd._training.sgd import Model, Run
+from fastsgd._solvers.sgd import Model, Run
 
 _CLOSE_ENOUGH = 0.002
 _ROWS_PER_COLUMN = 2000  # for the curvature, which only has to be roughly right

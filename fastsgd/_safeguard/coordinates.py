@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastsgd._inputs.targets import Floats
+from fastsgd._data.statistics import covariance, moments
+from fastsgd._data.targets import Floats
 from fastsgd._safeguard.objective import Objective
-from fastsgd._tables.statistics import covariance, moments
 
 
 class Scaled:

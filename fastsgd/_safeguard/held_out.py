@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._inputs.targets import Floats
+from fastsgd._data.targets import Floats
 from fastsgd._safeguard.objective import Task
 from fastsgd._safeguard.solver import optimum
 

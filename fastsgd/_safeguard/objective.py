@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastsgd._inputs.targets import Floats
-from fastsgd._tables import passes
-from fastsgd._tables.passes import GRADIENT, LOSS, SQUARED_SLOPE
-from fastsgd._tables.statistics import target_moments
-from fastsgd.kernels.batch import Selection
-from fastsgd.kernels.examples import Examples
-from fastsgd.kernels.losses import Loss
-from fastsgd.kernels.state import Recipe
+from fastsgd._data import passes
+from fastsgd._data.passes import GRADIENT, LOSS, SQUARED_SLOPE
+from fastsgd._data.statistics import target_moments
+from fastsgd._data.targets import Floats
+from fastsgd._kernels.batch import Selection
+from fastsgd._kernels.examples import Examples
+from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.state import Recipe
 
 
 class Constant(NamedTuple):

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastsgd._inputs.targets import Floats
-from fastsgd._tables import passes
-from fastsgd._tables.statistics import WIDEST_FOR_COVARIANCE, covariance, moments, target_moments
-from fastsgd._tables.table import Summable
-from fastsgd._training.sgd import Model
-from fastsgd.kernels.losses import Loss
-from fastsgd.kernels.state import Recipe
+from fastsgd._data import passes
+from fastsgd._data.statistics import WIDEST_FOR_COVARIANCE, covariance, moments, target_moments
+from fastsgd._data.table import Summable
+from fastsgd._data.targets import Floats
+from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.state import Recipe
+from fastsgd._solvers.sgd import Model
 
 
 class Scaling(NamedTuple):

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastsgd._inputs.targets import Floats
+from fastsgd._data import passes
+from fastsgd._data.statistics import gram
+from fastsgd._data.targets import Floats
+from fastsgd._kernels.losses import Loss
 from fastsgd._safeguard.objective import Classification, Evaluation, Objective, Regression, Task
 from fastsgd._safeguard.solver import minimise, optimum
-from fastsgd._tables import passes
-from fastsgd._tables.statistics import gram
-from fastsgd.kernels.losses import Loss
 
 SomeTask = TypeVar("SomeTask", Regression, Classification)
 

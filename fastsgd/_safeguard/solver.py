@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from fastsgd._inputs.targets import Floats
+from fastsgd._data.statistics import WIDEST_FOR_COVARIANCE
+from fastsgd._data.targets import Floats
+from fastsgd._kernels.losses import Loss
 from fastsgd._safeguard.coordinates import Scaled, Split, Whitened
 from fastsgd._safeguard.objective import Objective, Task
-from fastsgd._tables.statistics import WIDEST_FOR_COVARIANCE
-from fastsgd.kernels.losses import Loss
 
 _CORNERED = Loss.huber, Loss.epsilon_insensitive, Loss.hinge
 # Corners are rounded over ever smaller shares of a typical error. The last costs half its size.

@@ -10,21 +10,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastsgd._inputs.features import as_rows
-from fastsgd._inputs.targets import Floats
-from fastsgd._inputs.views import read_only
+from fastsgd._data import passes
+from fastsgd._data.features import as_rows
+from fastsgd._data.table import Table
+from fastsgd._data.targets import Floats
+from fastsgd._data.views import read_only
+from fastsgd._kernels.batch import Selection
+from fastsgd._kernels.examples import NO_CLASS, Examples
+from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.rows import SparseRows
+from fastsgd._kernels.schedules import Rule
+from fastsgd._kernels.state import Recipe, Status
 from fastsgd._safeguard.scaling import Scaling
 from fastsgd._safeguard.verdict import typical_loss
-from fastsgd._tables import passes
-from fastsgd._tables.table import Table
-from fastsgd._training.sgd import Model, Run, train
-from fastsgd._training.shuffles import permutation, repeated_shuffle
-from fastsgd.kernels.batch import Selection
-from fastsgd.kernels.examples import NO_CLASS, Examples
-from fastsgd.kernels.losses import Loss
-from fastsgd.kernels.rows import SparseRows
-from fastsgd.kernels.schedules import Rule
-from fastsgd.kernels.state import Recipe, Status
+from fastsgd._solvers.sgd import Model, Run, train
+from fastsgd._solvers.shuffles import permutation, repeated_shuffle
 
 LOSS_FACTOR = 10.0
 """A regression has blown up at this many times the loss of predicting zero."""

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd._inputs.targets import Floats
+from fastsgd._data import passes
+from fastsgd._data.statistics import target_moments
+from fastsgd._data.table import Summable
+from fastsgd._data.targets import Floats
+from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.state import Recipe, Status
 from fastsgd._safeguard.held_out import Retrain, optimum_generalises
 from fastsgd._safeguard.objective import Regression, Task
 from fastsgd._safeguard.screen import SOUND, is_sound
 from fastsgd._safeguard.solver import optimum
-from fastsgd._tables import passes
-from fastsgd._tables.statistics import target_moments
-from fastsgd._tables.table import Summable
-from fastsgd._training.sgd import Run
-from fastsgd.kernels.losses import Loss
-from fastsgd.kernels.state import Recipe, Status
+from fastsgd._solvers.sgd import Run
 
 _HOPELESS = 1000.0
 _ZERO_MODEL = np.zeros(1)

@@ -1,0 +1,1 @@
+"""Checking users' arrays, which happens nowhere else, and taking sums over their rows."""

@@ -1,0 +1,194 @@
+"""Dask arrays. Workers run the ordinary kernels on their own blocks; only weight-sized sums travel.
+
+Dask does all scheduling, retries and transport. Sums follow a fixed tree, and each block has its
+own seed, so the number of workers never shows in a result.
+"""
+
+import copy
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, Self
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+from dask.base import get_scheduler
+
+from fastsgd._data import passes
+from fastsgd._data.features import check_shape, require_finite
+from fastsgd._data.table import Table, class_table, regression_table
+from fastsgd._data.targets import as_labels, check_length, distinct, require_y
+from fastsgd._kernels.batch import Selection
+from fastsgd._kernels.examples import Examples
+from fastsgd._warnings import ignoring_overflow
+
+_FAN_IN = 16
+
+
+def _in_row_blocks(X: Any, with_sizes: bool = True) -> Any:
+    if with_sizes and np.isnan(X.shape).any():
+        X = X.copy().compute_chunk_sizes()
+    if X.ndim != 2 or with_sizes:
+        check_shape((min(X.shape[0], 1), *X.shape[1:]))  # the limit on rows holds for a block
+    return X.rechunk({1: -1})
+
+
+def _aligned(values: Any, X: Any) -> Any:
+    """y or the weights, cut into the same rows as X."""
+    if hasattr(values, "to_dask_array"):
+        values = values.to_dask_array(lengths=True)
+    if not isinstance(values, da.Array):
+        values = np.full(len(X), values) if np.isscalar(values) else np.asarray(values)
+        check_length(values, len(X))
+        return da.from_array(values, (X.chunks[0], *values.shape[1:]))
+    if np.isnan(values.shape).any():
+        values = values.copy().compute_chunk_sizes()
+    check_length(values, len(X))
+    return values.rechunk((X.chunks[0], *values.shape[1:]))
+
+
+def _examples(X: Any, y: Any, weights: Any, classes: Any) -> Examples:
+    if classes is None:
+        return regression_table(X, y, weights, may_be_weightless=True)[0].examples
+    return class_table(X, y, weights, classes, may_be_weightless=True)[0].examples
+
+
+def _checked_weight(examples: Examples, selection: Selection) -> float:
+    require_finite(examples.rows)
+    return passes.targets_and_weights(examples, selection)[1].sum()
+
+
+@ignoring_overflow
+def _on_block(
+    function: Callable[..., Any], changes: dict[str, Any], examples: Examples, number: int
+) -> Any:
+    return function(Table(examples._replace(**changes)), number)
+
+
+@ignoring_overflow
+def _add(*terms: Any) -> Any:
+    return reduce(operator.add, terms)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockTable:
+    """A `Summable` whose blocks live on Dask workers."""
+
+    blocks: Sequence[Any]
+    n_rows: int
+    n_columns: int
+    n_targets: int
+    dtype: np.dtype[Any]
+    is_sparse: bool
+    changes: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any, is_classification: bool) -> tuple[Self, Any]:
+        """The table, and its classes if it has any."""
+        require_y(y)
+        X = _in_row_blocks(X)
+        y = _aligned(y, X)
+        arrays = [X, y] if sample_weight is None else [X, y, _aligned(sample_weight, X)]
+        pieces = [
+            (*piece, None)[:3]
+            for size, *piece in zip(
+                X.chunks[0], *(array.to_delayed().ravel() for array in arrays), strict=True
+            )
+            if size
+        ]
+        classes = None
+        if is_classification:
+            labels_in = dask.delayed(lambda labels: distinct(as_labels(labels, len(labels))))
+            classes = np.unique(
+                np.concatenate(dask.compute(*(labels_in(piece[1]) for piece in pieces)))
+            )
+        prepare = dask.delayed(partial(_examples, classes=classes))
+        blocks = [prepare(*piece) for piece in pieces]
+        # A cluster keeps the blocks, spilling as it must. Without one, each pass reads them again.
+        if hasattr(getattr(get_scheduler(), "__self__", None), "persist"):
+            blocks = dask.persist(*blocks, optimize_graph=False)
+        dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
+        n_targets = y.shape[1] if y.ndim == 2 else 1
+        table = cls(
+            blocks, len(X), X.shape[1], n_targets, dtype, sp.issparse(da.utils.meta_from_array(X))
+        )
+        if not table.total(_checked_weight):
+            raise ValueError("Sample weights must contain at least one non-zero number.")
+        return table, classes
+
+    @property
+    def row_entries(self) -> int:
+        return self.n_columns + 1
+
+    def viewed(self, **changes: Any) -> Self:
+        return replace(self, changes={**self.changes, **changes})
+
+    def total(self, function: Callable[..., Any], *arguments: Any, threaded: bool = True) -> Any:
+        return self.sum_over_blocks(partial(_whole_block, function, arguments))
+
+    def sum_over_blocks(self, function: Callable[[Table, int], Any]) -> Any:
+        """One round: the sum of function(block, its number)."""
+        task = dask.delayed(partial(_on_block, function, self.changes))
+        # Rounds under one name would look like one big group of root tasks, which Dask places
+        # without regard to where their blocks are.
+        name = f"fastsgd-round-{uuid4().hex}"
+        terms = [task(block, at, dask_key_name=(name, at)) for at, block in enumerate(self.blocks)]
+        while len(terms) > 1:
+            terms = [
+                dask.delayed(_add)(*terms[at : at + _FAN_IN])
+                for at in range(0, len(terms), _FAN_IN)
+            ]
+        return terms[0].compute(optimize_graph=False)
+
+
+def _whole_block(
+    function: Callable[..., Any], arguments: tuple[Any, ...], block: Table, number: int
+) -> Any:
+    return function(block.examples, block.selection, *arguments)
+
+
+def _apply(method: Callable[[Any], Any], empty: Any, block: Any) -> Any:
+    return method(block) if block.shape[0] else empty
+
+
+def map_method(estimator: Any, name: str, X: Any) -> Any:
+    """The lazy result of a method that works row by row, with the model as it is now."""
+    X, method = _in_row_blocks(X, with_sizes=False), getattr(copy.deepcopy(estimator), name)
+    empty = method(np.zeros((1, X.shape[1]), X.dtype))[:0]
+    shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
+    return X.map_blocks(partial(_apply, method, empty), meta=empty, dtype=empty.dtype, **shape)
+
+
+def _beside(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """Predictions, y and the weights, with a column for each target and aligned rows."""
+    require_y(y)
+    predicted = _in_row_blocks(predicted[:, None] if predicted.ndim == 1 else predicted)
+    y = _aligned(y, predicted)
+    y = y[:, None] if y.ndim == 1 else y
+    if y.shape != predicted.shape:
+        raise ValueError(
+            f"y has {y.shape[1]} column(s), but the model predicts {predicted.shape[1]}."
+        )
+    if sample_weight is None:
+        return predicted, y, da.ones((len(y), 1), chunks=(y.chunks[0], 1))
+    return predicted, y, _aligned(sample_weight, predicted)[:, None]
+
+
+def r_squared(y: Any, predicted: Any, sample_weight: Any) -> float:
+    predicted, y, weights = _beside(predicted, y, sample_weight)
+    mean = (weights * y).sum(axis=0) / weights.sum()
+    error, spread = dask.compute(
+        *((weights * (y - fit) ** 2).sum(axis=0) for fit in (predicted, mean))
+    )
+    if not np.isfinite(spread).all():
+        raise ValueError("Input y or sample_weight contains NaN or infinity.")
+    return float(np.mean(1 - np.divide(error, spread, out=(error > 0) * 1.0, where=spread > 0)))
+
+
+def accuracy(y: Any, predicted: Any, sample_weight: Any) -> float:
+    predicted, y, weights = _beside(predicted, y, sample_weight)
+    return float(((weights * (predicted == y)).sum() / weights.sum()).compute())

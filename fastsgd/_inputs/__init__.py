@@ -1,1 +1,0 @@
-"""The only place where users' arrays become kernel types. Nothing here changes them."""

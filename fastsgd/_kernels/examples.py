@@ -1,0 +1,52 @@
+"""Rows with their targets and weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsgd._kernels.rows import Rows, prefetch_range
+from fastsgd._simd.jit import inline
+from fastsgd._simd.loads import item, load_up_to, prefetch
+from fastsgd._simd.vectors import Real, filled, width
+
+NO_CLASS = -1.0
+
+
+class Examples(NamedTuple):
+    """Row i has the target `targets[i * stride + first]`; other models' targets follow it.
+
+    With a `positive` class the targets are class numbers, read as +1 for it and -1 for the rest.
+    """
+
+    rows: Rows
+    targets: NDArray[np.float64]
+    stride: int
+    weights: NDArray[np.float64]  # empty if every row weighs 1
+    first: int = 0
+    positive: float = NO_CLASS
+    positive_weight: float = 1.0
+    negative_weight: float = 1.0
+
+
+@inline
+def target_and_weight(examples: Examples, row: int, lanes: Real) -> tuple[Real, Any]:
+    weight = item(examples.weights, row) if examples.weights.size else 1.0
+    at = row * examples.stride + examples.first
+    if examples.positive != NO_CLASS:
+        is_positive = item(examples.targets, at) == examples.positive
+        weight *= examples.positive_weight if is_positive else examples.negative_weight
+        return filled(lanes, 1.0 if is_positive else -1.0), weight
+    if examples.stride > 1:
+        return load_up_to(examples.targets, at, examples.targets.size - at, lanes), weight
+    return filled(lanes, item(examples.targets, at)), weight
+
+
+@inline
+def prefetch_target(examples: Examples, row: int, lanes: Real) -> None:
+    at = row * examples.stride + examples.first
+    prefetch(examples.targets, at)
+    if width(lanes) > 1:
+        prefetch_range(examples.targets, at, at + width(lanes))
+    if examples.weights.size:
+        prefetch(examples.weights, row)

@@ -1,0 +1,1 @@
+"""LLVM plumbing: vectors, loads, elementary functions and the compile cache. No learning."""

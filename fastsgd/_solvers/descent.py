@@ -1,0 +1,123 @@
+"""Batch gradient descent on the mean squared error, by the cheapest of three equivalent routes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastsgd._data import passes
+from fastsgd._data.passes import GRADIENT, LOSS
+from fastsgd._data.statistics import gram
+from fastsgd._data.table import Summable, Table
+from fastsgd._data.targets import Floats
+from fastsgd._data.views import read_only
+from fastsgd._kernels.descent import as_panels, relax
+from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.rows import padded
+from fastsgd._kernels.state import Status
+from fastsgd._simd.loads import aligned_zeros
+from fastsgd._solvers.sgd import Model, Run
+from fastsgd._threads import BLOCK_ENTRIES, blocks
+
+_SLICE_ENTRIES, _STEPS_AT_ONCE = 2**25, 2**14
+_SMALL_MATRIX_ENTRIES = 2**16
+_PRODUCTS_PER_ENTRY_READ = 25  # what BLAS multiplies in the time that a pass reads one entry
+_TYPICAL_STEPS = 500
+
+
+class Descent:
+    """With A = [X, 1], it steps on AᵀA, on AAᵀ, or if neither pays, on X itself."""
+
+    def __init__(self, table: Summable, eta: float, n_steps: int, epsilon: float) -> None:
+        self._rate, self._n_steps, self._epsilon = 2 * eta / table.n_rows, n_steps, epsilon
+        n_rows, n_columns, entries = table.n_rows, table.n_columns, table.n_rows * table.row_entries
+        self._on_residuals = n_rows < n_columns and isinstance(table, Table) and not table.is_sparse
+        side = n_rows if self._on_residuals else n_columns + 1
+        cost_in_passes = side * n_rows * n_columns / (_PRODUCTS_PER_ENTRY_READ * entries)
+        self._panels: Any = None
+        if side**2 <= max(entries, _SMALL_MATRIX_ENTRIES) and cost_in_passes < min(
+            n_steps, _TYPICAL_STEPS
+        ):
+            product = (
+                _row_products(table) if self._on_residuals else gram(table, np.zeros(n_columns))
+            )
+            self._panels = as_panels(product)
+        else:
+            self._on_residuals = False
+
+    def run(self, part: Any, advance: Callable[[int], Any] | None = None) -> Run:
+        """Descend on one target of the table."""
+        error, start = _error_and_gradient(part, np.zeros(part.n_columns + 1))
+        if self._on_residuals:
+            start = -passes.targets_and_weights(part.examples, part.selection)[0]
+        vectors = aligned_zeros(3 * padded(start.size)).reshape(3, -1)
+        vector, total, _ = vectors[:, : start.size]
+        vector[:], tolerance = start, self._epsilon * part.n_rows
+
+        chunks, left, status = [], self._n_steps, Status.running
+        while status == Status.running:
+            if self._panels is None:
+                changes = self._step_on_rows(part, vector, total)
+            else:
+                changes = np.empty(
+                    min(left, _STEPS_AT_ONCE, _SLICE_ENTRIES // self._panels.size + 1)
+                )
+                changes = changes[
+                    : relax(
+                        self._panels, vectors, self._on_residuals, self._rate, tolerance, changes
+                    )
+                ]
+            chunks.append(changes)
+            left -= changes.size
+            if advance:
+                advance(changes.size)
+            if not math.isfinite(changes[-1]):
+                status = Status.overflowed
+            elif abs(changes[-1]) < tolerance:
+                status = Status.converged
+            elif not left:
+                status = Status.out_of_epochs
+
+        theta = -self._rate * (_combine_rows(part, total) if self._on_residuals else total)
+        changes = np.concatenate(chunks)
+        # On a quadratic, a loss that rises at all still does so at the end.
+        rose = bool(changes[-1] > 1e-12 * error)
+        changes[0] += error
+        return Run(
+            Model(theta), status, (changes.cumsum() / (2 * part.n_rows)).clip(min=0.0), rose, rose
+        )
+
+    def _step_on_rows(self, part: Any, gradient: Floats, total: Floats) -> Floats:
+        """One step, by a pass over X. Returns the change of the summed squared error."""
+        total += gradient
+        following = _error_and_gradient(part, -self._rate * total)[1]
+        change = -self._rate * np.einsum("i,i", gradient, gradient + following)
+        gradient[:] = following
+        return np.array([change])
+
+
+def _error_and_gradient(part: Summable, theta: Floats) -> tuple[float, Floats]:
+    """The summed squared error, and Aᵀ(Aθ - y)."""
+    sums = part.total(passes.loss_sums, Loss.squared_error.value, 0.0, theta, 0.0, True)
+    return 2 * sums[LOSS], sums[GRADIENT]
+
+
+def _row_products(table: Any) -> Floats:
+    """AAᵀ, from a few columns at a time, since float32 has to be widened."""
+    rows = table.examples.rows
+    X = rows.values.reshape(rows.n_rows, rows.n_columns)
+    chosen = table.row_numbers if table.row_numbers.size else slice(None)
+    products = np.ones((table.n_rows, table.n_rows))
+    for start, stop in blocks(table.n_columns, table.n_rows, max(BLOCK_ENTRIES, products.size)):
+        columns = X[chosen, start:stop].astype(np.float64, copy=False)
+        products += columns @ columns.T
+    return products
+
+
+def _combine_rows(table: Table, factors: Floats) -> Floats:
+    """Aᵀ · factors, which is the gradient at zero for the targets -factors."""
+    targets = np.zeros(table.examples.rows.n_rows)
+    targets[table.row_numbers if table.row_numbers.size else slice(None)] = -factors
+    view = table.viewed(targets=read_only(targets), stride=1, first=0)
+    return _error_and_gradient(view, np.zeros(table.n_columns + 1))[1]

@@ -1,1 +1,0 @@
-"""Checked data as tables, in memory or on Dask workers, and the sums that are taken over them."""

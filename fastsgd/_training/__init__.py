@@ -1,1 +1,0 @@
-"""The plain algorithms: Python loops around the kernels."""

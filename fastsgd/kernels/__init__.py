@@ -1,2 +1,0 @@
-"""Compiled loops. They import nothing from scikit-learn or from the layers above, and trust their
-arguments: `fastsgd._inputs` checks every length and index first."""
