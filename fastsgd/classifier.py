@@ -13,7 +13,6 @@ from sklearn.utils.multiclass import unique_labels
 from fastsgd import _messages
 from fastsgd._data.features import is_dask
 from fastsgd._data.passes import winning_class
-from fastsgd._data.targets import Floats
 from fastsgd._estimators import problems
 from fastsgd._estimators.parameters import ACCEPTED, one_of
 from fastsgd._estimators.prediction import accuracy
@@ -27,6 +26,7 @@ from fastsgd._estimators.seeds import (
     skip_seed,
 )
 from fastsgd._estimators.sgd_base import SGDEstimator
+from fastsgd._simd.loads import Floats
 
 
 def _has_probabilities(classifier: Any) -> bool:

@@ -32,10 +32,11 @@ class LossCurveDisplay:
             raise ValueError(
                 f"This {type(estimator).__name__} has no loss_curve_: only gradient fits have one."
             )
+        name = name or type(estimator).__name__
         display = cls(
             loss_curve=estimator.loss_curve_,
             validation_scores=getattr(estimator, "validation_scores_", None),
-            name=name or type(estimator).__name__,
+            name=f"{name}, discarded run" if getattr(estimator, "rescued_", False) else name,
         )
         return display.plot(ax, **line_options)
 

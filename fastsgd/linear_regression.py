@@ -1,16 +1,14 @@
 """The textbook LinearRegression."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastsgd._data.features import refuse_dask, require_finite
 from fastsgd._data.table import Table
-from fastsgd._data.targets import Floats
 from fastsgd._estimators import problems
 from fastsgd._estimators.guarding import guard
 from fastsgd._estimators.linear_model import LinearRegressor
@@ -19,6 +17,8 @@ from fastsgd._estimators.parameters import check_parameters
 from fastsgd._estimators.problems import Problem
 from fastsgd._estimators.seeds import RandomStateLike, bit_generator_of, generator_for
 from fastsgd._kernels.state import Recipe, Status
+from fastsgd._safeguard.fits import Choices
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.descent import Descent
 from fastsgd._solvers.least_squares import least_squares
 from fastsgd._solvers.reporting import progress_bar, reporting
@@ -83,10 +83,6 @@ class LinearRegression(LinearRegressor):
             Descent, eta=float(eta), n_steps=math.ceil(n_iters), epsilon=float(epsilon)
         )
 
-        def repeat(part: Table, held_out: NDArray[np.bool_]) -> Floats:
-            kept = part.subset(np.flatnonzero(~held_out))
-            return descent_on(kept).run(kept).model.theta[None]
-
         with progress_bar(progress, math.ceil(n_iters) * len(problem.parts), "step") as bar:
             descent = descent_on(problem.table)
             runs = [descent.run(part, bar.update if progress else None) for part in problem.parts]
@@ -94,9 +90,7 @@ class LinearRegression(LinearRegressor):
             run.status == Status.overflowed for run in runs
         ):
             require_finite(problem.table.examples.rows)
-        return self._finish(
-            problem, runs, Recipe(), safeguard, (eta, n_iters) == (_ETA, _STEPS), repeat
-        )
+        return self._finish(problem, runs, Recipe(), safeguard, (eta, n_iters) == (_ETA, _STEPS))
 
     fit_bgd = fit_gd
 
@@ -171,16 +165,14 @@ class LinearRegression(LinearRegressor):
         recipe: Recipe,
         safeguard: bool,
         has_default_steps: bool,
-        repeat: Callable[[Table, NDArray[np.bool_]], Floats] | None = None,
     ) -> Self:
         thetas, rescues = np.array([run.model.theta for run in runs]), []
-        for group, part, run in zip(problem.groups, problem.parts, runs, strict=True):
-            retrain = partial(repeat, part) if repeat else None
+        for group, run in zip(problem.groups, runs, strict=True):
             if safeguard and (
-                rescue := guard(problem, group, recipe, [run], has_default_steps, retrain)
+                rescue := guard(problem, group, recipe, [run], Choices(has_default_steps))
             ):
                 thetas[group] = rescue.thetas
-                rescues.append(rescue.blew_up)
+                rescues.append(run.overshot or run.is_ruined())
         if rescues:
             warn_of_rescue(problem, any(rescues), REFITTED)
         curves = [2 * run.losses for run in runs]  # the kernels' loss is half the squared error

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
-from fastsgd._data.targets import Floats, as_initial
+from fastsgd._data.targets import as_initial
 from fastsgd._estimators import problems
 from fastsgd._estimators.parameters import ACCEPTED, one_of
 from fastsgd._estimators.problems import Problem
 from fastsgd._estimators.recipes import CLASS_LOSSES
 from fastsgd._estimators.seeds import RandomStateLike, draw_seed, generator_for, skip_seed
 from fastsgd._estimators.sgd_base import SGDEstimator
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.shuffles import NONE_HELD_OUT
 
 
@@ -48,6 +49,7 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
         warm_start: bool = False,
         average: bool | int = False,
         *,
+        safeguard: bool = True,
         progress: bool = False,
     ) -> None:
         self.nu = nu
@@ -62,6 +64,7 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
         self.power_t = power_t
         self.warm_start = warm_start
         self.average = average
+        self.safeguard = safeguard
         self.progress = progress
 
     def fit(
@@ -105,7 +108,6 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
             "alpha": self.nu,
             "early_stopping": False,
             "n_iter_no_change": 5,
-            "safeguard": False,
         }
 
     def _problem(

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import ShuffleSplit
 
-from fastsgd._data.targets import Floats
 from fastsgd._estimators import problems
 from fastsgd._estimators.linear_model import LinearRegressor
 from fastsgd._estimators.parameters import ACCEPTED, one_of
@@ -20,6 +19,7 @@ from fastsgd._estimators.seeds import (
     skip_seed,
 )
 from fastsgd._estimators.sgd_base import SGDEstimator
+from fastsgd._simd.loads import Floats
 
 
 class SGDRegressor(LinearRegressor, SGDEstimator):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from fastsgd._data.sparse import check_structure
 from fastsgd._data.targets import check_length
@@ -29,10 +29,12 @@ def train_test_split(
     return take_rows(X, train), take_rows(X, test), take_rows(y, train), take_rows(y, test)
 
 
-def take_rows(data: Any, rows: NDArray[Any]) -> Any:
-    """Some rows of an array, sparse matrix, frame or list, in the same kind of container."""
+def take_rows(data: Any, rows: ArrayLike | slice) -> Any:
+    """Rows of an array, sparse matrix, frame or list, by number or mask, in the same container."""
     if data is None:
         return None
+    if isinstance(rows, slice) or (rows := np.asarray(rows)).dtype == bool:
+        rows = np.arange(data.shape[0] if hasattr(data, "shape") else len(data))[rows]
     if isinstance(data, (list, tuple)):
         return [data[row] for row in rows]
     if sp.issparse(data):

@@ -243,3 +243,16 @@ def test_least_squares_on_extreme_scales(small, scale):
     assert_allclose(
         LinearRegression().fit(scale * X, y).coef_ * scale, LinearRegression().fit(X, y).coef_
     )
+
+
+@SUPERVISED
+@pytest.mark.parametrize("form", [np.asarray, pd.Series, pl.Series])
+@pytest.mark.parametrize("unit", ["M8[ms]", "m8[ms]"])
+def test_a_missing_time_is_not_a_number(binary, fit, form, unit):
+    X, y = binary
+    times = y.astype(int).astype(unit)
+    times[5] = "NaT"
+    with pytest.raises(ValueError, match=r"y contains Na[NT]"):
+        FITS[fit](X, form(times))
+    with pytest.raises(ValueError, match="NaN in column 0"):
+        FITS[fit](times[:, None], y)

@@ -3,37 +3,46 @@ import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastsgd._data.passes import losses_and_slopes
-from fastsgd._kernels.losses import Loss, loss_and_slope
+from fastsgd._kernels.losses import LOSSES, Rounding, loss_terms
 from fastsgd._simd.elementary import exp, log
 from fastsgd._solvers.shuffles import permutation
 from tests.oracles import class_loss, regression_loss
 
-
-def direct(loss, targets, predictions):
-    if loss >= Loss.hinge:
-        return class_loss(loss.name, targets * predictions)
-    return regression_loss(loss.name, predictions - targets, 0.3)
+EVERY_LOSS = pytest.mark.parametrize("code", range(len(LOSSES)), ids=[each.name for each in LOSSES])
 
 
-@pytest.mark.parametrize("loss", Loss)
-def test_values_and_slopes(loss):
+def direct(code, targets, predictions):
+    if LOSSES[code].needs_classes:
+        return class_loss(LOSSES[code].name, targets * predictions)
+    return regression_loss(LOSSES[code].name, predictions - targets, 0.3)
+
+
+@np.vectorize
+@njit
+def terms(code, width, target, prediction):
+    return loss_terms(code, 0.3, Rounding(width, 0.0), target, prediction)
+
+
+@EVERY_LOSS
+def test_values_and_their_derivatives(code):
     generator = np.random.default_rng(0)
     targets, predictions = generator.choice([-1.0, 1.0], 500), 3 * generator.standard_normal(500)
     predictions[:2] = 900, -900
-    values, slopes = losses_and_slopes(loss.value, 0.3, targets, predictions)
-    assert_allclose(values, direct(loss, targets, predictions), atol=1e-14)
-    above, below = (direct(loss, targets, predictions + side) for side in (1e-6, -1e-6))
+    values, slopes, curvatures = terms(code, 0.0, targets, predictions)
+    assert_allclose(values, direct(code, targets, predictions), atol=1e-14)
+    above, below = (direct(code, targets, predictions + side) for side in (1e-6, -1e-6))
     assert_allclose(slopes, (above - below) / 2e-6, rtol=1e-6, atol=1e-7)
+    above, below = (terms(code, 0.0, targets, predictions + side)[1] for side in (1e-6, -1e-6))
+    assert_allclose(curvatures, (above - below) / 2e-6, atol=1e-6)
+    assert curvatures.max() <= LOSSES[code].curvature
 
 
-def test_rounded_corners_stay_close_and_have_the_right_slope():
-    rounded = njit(lambda loss, prediction: loss_and_slope(loss, 0.3, 0.5, 1.0, prediction))
+@pytest.mark.parametrize("code", [code for code, loss in enumerate(LOSSES) if loss.has_corner])
+def test_rounded_corners_stay_close_and_have_the_right_slope(code):
     predictions = np.linspace(-2, 4, 601)
-    for loss in Loss.huber, Loss.epsilon_insensitive, Loss.hinge:
-        values, slopes = np.array([rounded(loss.value, p) for p in predictions]).T
-        assert_allclose(values, direct(loss, 1.0, predictions), atol=0.25 + 1e-12, rtol=0)
-        assert_allclose(slopes, np.gradient(values, predictions), atol=0.01)
+    values, slopes, _ = terms(code, 0.5, 1.0, predictions)
+    assert_allclose(values, direct(code, 1.0, predictions), atol=0.5 / 8 + 1e-12, rtol=0)
+    assert_allclose(slopes, np.gradient(values, predictions), atol=0.01)
 
 
 def test_exp_and_log():

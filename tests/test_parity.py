@@ -100,7 +100,7 @@ def random_case(seed):
 
 def plain_pair(name, settings):
     ours, theirs = both(name, **settings)
-    return ours if name == "SGDOneClassSVM" else ours.set_params(safeguard=False), theirs
+    return ours.set_params(safeguard=False), theirs
 
 
 @pytest.mark.parametrize("seed", range(400))

@@ -80,4 +80,4 @@ def test_a_pickle_names_only_numpy_and_the_public_classes():
 
 def test_a_later_format_is_refused():
     with pytest.raises(ValueError, match="Upgrade fastsgd"):
-        SGDRegressor().__setstate__({**SGDRegressor().__getstate__(), "_format_version": 2})
+        SGDRegressor().__setstate__({**SGDRegressor().__getstate__(), "_format_version": 99})

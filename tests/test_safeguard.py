@@ -68,7 +68,7 @@ def test_awkward_scales(name, standardised, twist):
 def test_each_loss_and_penalty(loss, penalty, name, standardised):
     X, y = moderate(name, standardised)
     X = X[:, ::3] if name == "ames" else X
-    model = SGDRegressor(loss, penalty=penalty, random_state=0).fit(X, y)
+    model = SGDRegressor(loss, penalty=penalty, alpha=1.1e-4, random_state=0).fit(X, y)
     assert_right(model, Objective(model, X, y))
 
 

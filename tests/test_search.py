@@ -167,3 +167,15 @@ def test_memory_does_not_grow_with_the_grid():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, np.ndarray.tolist])
+def test_folds_given_as_masks(container):
+    mask = np.arange(600) % 4 > 0
+    search = SGDSearchCV(SGDRegressor(random_state=0), NUMBERS, cv=[(mask, ~mask)])
+    expected = GridSearchCV(search.estimator, NUMBERS, cv=search.cv).fit(X, Y).cv_results_
+    assert_allclose(
+        search.fit(container(X), Y).cv_results_["mean_test_score"],
+        expected["mean_test_score"],
+        atol=1e-9,
+    )

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from fastsgd._data.sparse import as_sparse_rows
-from fastsgd._data.views import read_only
+from fastsgd._data.views import read_only, with_nan_for_nat
 from fastsgd._kernels.layout import transpose
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
@@ -117,6 +117,8 @@ def _converted(X: Any) -> NDArray[Any]:
             raise
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"Column {column!r} of X is not numeric: {error}") from error
+    if getattr(getattr(X, "dtype", None), "kind", "O") in "mMO":
+        matrix = with_nan_for_nat(matrix)
     return np.require(matrix, requirements="A")
 
 

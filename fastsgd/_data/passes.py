@@ -1,23 +1,41 @@
 """What can be computed from a block of rows. A model `theta` is its weights, then its intercept."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastsgd._data.targets import Floats
 from fastsgd._data.views import read_only
 from fastsgd._kernels import batch
 from fastsgd._kernels.batch import Selection
-from fastsgd._kernels.examples import NO_CLASS, Examples
-from fastsgd._kernels.rows import Rows, SparseRows, padded
-from fastsgd._simd.loads import aligned_zeros
+from fastsgd._kernels.examples import Examples
+from fastsgd._kernels.losses import SHARP, Rounding
+from fastsgd._kernels.rows import Rows, padded
+from fastsgd._simd.loads import Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from fastsgd._threads import blocks
 
 _DENSE_BLOCK_ENTRIES = 2**17
+_ROWS_FOR_MEDIAN = 2048
 
-LOSS, WEIGHT, SQUARED_SLOPE, GRADIENT = 0, 1, 2, slice(3, None)
+NOTHING = np.empty(0)
+
+
+class LossSums(NamedTuple):
+    """Weighted sums over rows."""
+
+    loss: float
+    weight: float
+    squared_weight: float
+    slope: float
+    squared_slope: float
+    curvature: float
+    gradient: Floats
+    hessian: Floats
+
+    def __add__(self, other: Self) -> Self:  # type: ignore[override]
+        return self._make(map(operator.add, self, other))
 
 
 def loss_sums(
@@ -26,17 +44,22 @@ def loss_sums(
     loss: int,
     epsilon: float,
     theta: Floats,
-    rounding: float = 0.0,
+    rounding: Rounding = SHARP,
     with_gradient: bool = False,
-) -> Floats:
-    """Indexed by LOSS, WEIGHT, SQUARED_SLOPE and GRADIENT. `theta` may be an intercept alone."""
-    n_columns = theta.size - 1 if with_gradient else 0
-    sums = np.zeros(padded(n_columns) + 4)
-    sums[LOSS], sums[WEIGHT], slopes, sums[SQUARED_SLOPE] = batch.sum_losses(
-        examples, selection, loss, epsilon, rounding, theta[:-1], theta[-1], sums[3:-1]
-    )
-    sums[3 + n_columns] = slopes
-    return sums[: 4 + n_columns]
+    offsets: Floats = NOTHING,
+    row_losses: Floats = NOTHING,
+) -> LossSums:
+    """`theta` may be an intercept alone. With padded `offsets`, the Hessian is taken as well."""
+    side = offsets.size
+    scratch = np.empty(batch.SCRATCH + batch.ROWS_AT_ONCE * side)
+    gradient = np.zeros(theta.size + COLUMNS_AT_ONCE) if with_gradient else NOTHING
+    hessian = np.zeros(side * side) if side else NOTHING
+    outputs = scratch, gradient, hessian, row_losses
+    sums = batch.sum_losses(examples, selection, loss, epsilon, *rounding, theta, offsets, *outputs)
+    if with_gradient:
+        gradient = gradient[: theta.size]
+        gradient[-1] = sums[3]
+    return LossSums(*sums, gradient, hessian)
 
 
 def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Floats, Floats]:
@@ -46,10 +69,18 @@ def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Float
     return targets, weights
 
 
-def median_sum(examples: Examples, selection: Selection) -> float:
-    """The block's median target, times its weight."""
-    targets, weights = targets_and_weights(examples, selection)
-    return weights.sum() * np.median(targets[weights > 0]) if weights.any() else 0.0
+def median_sum(examples: Examples, selection: Selection) -> Floats:
+    """The weight of some of the block's rows, and that times their weighted median target."""
+    step = (selection.stop - selection.start) // _ROWS_FOR_MEDIAN + 1
+    targets, weights = (each[::step] for each in targets_and_weights(examples, selection))
+    return weights.sum() * np.array([1.0, quantile(targets, weights, 0.5)])
+
+
+def quantile(values: Floats, weights: Floats, share: float) -> float:
+    """The lowest value at which the weight so far reaches `share` of the total."""
+    ranking = values.argsort()
+    so_far = weights[ranking].cumsum()
+    return values[ranking[so_far.searchsorted(share * so_far[-1])]]
 
 
 def predictions(rows: Rows, selection: Selection, thetas: Floats) -> Floats:
@@ -57,14 +88,6 @@ def predictions(rows: Rows, selection: Selection, thetas: Floats) -> Floats:
     out = np.empty((selection.stop - selection.start, len(thetas)))
     batch.predict_rows(rows, selection, read_only(thetas[:, :-1]), thetas[:, -1].copy(), out)
     return out
-
-
-def losses_and_slopes(
-    loss: int, epsilon: float, targets: Floats, predicted: Floats
-) -> tuple[Floats, Floats]:
-    values, slopes = np.empty(targets.size), np.empty(targets.size)
-    batch.evaluate_losses(loss, epsilon, targets, predicted, values, slopes)
-    return values, slopes
 
 
 def winning_class(scores: Floats) -> Any:
@@ -86,32 +109,36 @@ def dense_blocks(
         yield part, block[:-COLUMNS_AT_ONCE].reshape(-1, width)
 
 
-def gram(
-    examples: Examples,
-    selection: Selection,
-    centre: Floats,
-    reweigh: Callable[[Floats, Floats], Floats] | None = None,
-) -> Floats:
-    """AᵀWA for A = [X - centre, 1]; `reweigh(A, targets)` gives further factors for W."""
+def gram(examples: Examples, selection: Selection, centre: Floats) -> Floats:
+    """AᵀWA for A = [X - centre, 1]."""
     total: Any = 0.0
     for part, block in dense_blocks(examples.rows, selection, centre):
-        if reweigh or examples.weights.size or examples.positive != NO_CLASS:
-            targets, weights = targets_and_weights(examples, part)
-            block *= np.sqrt(weights * reweigh(block, targets) if reweigh else weights)[:, None]
+        if examples.weights.size:
+            block *= np.sqrt(targets_and_weights(examples, part)[1])[:, None]
         total = total + block.T @ block
     return total
 
 
-def deviation_sums(examples: Examples, selection: Selection, centre: Floats) -> Floats:
-    """Weighted sums by column of 1, x - centre and (x - centre)²."""
-    size = padded(centre.size)
-    padded_centre, sums = aligned_zeros(size), aligned_zeros(3 * size).reshape(3, size)
-    padded_centre[: centre.size] = centre
-    weight = batch.sum_deviations(examples, selection, padded_centre, sums)
-    sums = sums[:, : centre.size]
-    if isinstance(examples.rows, SparseRows):
-        unstored = weight - sums[0]  # exactly zero for a full column, as both add up in one order
-        sums[1] -= unstored * centre
-        sums[2] += unstored * centre**2
-    sums[0] = weight
-    return sums
+class Moments(NamedTuple):
+    """Of the columns, by sample weight."""
+
+    weight: float
+    nonzeros: float  # the weighted count of values other than zero
+    mean: Floats
+    variance: Floats  # exactly zero for a constant column
+
+    def __add__(self, other: Self) -> Self:  # type: ignore[override]
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
+        counts = self.weight + other.weight, self.nonzeros + other.nonzeros
+        return self._make((*counts, self.mean + share * gap, variance))
+
+
+def column_moments(examples: Examples, selection: Selection) -> Moments:
+    n_columns = examples.rows.n_columns
+    size = padded(n_columns)
+    sums = np.zeros(4 * size)
+    counts = batch.column_moments(examples, selection, sums)
+    return Moments(*counts, sums[size : size + n_columns], sums[2 * size : 2 * size + n_columns])

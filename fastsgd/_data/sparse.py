@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from fastsgd._data.views import read_only
-from fastsgd._kernels.layout import has_duplicates, scan_columns
+from fastsgd._kernels.layout import has_duplicates, mark_columns, rank_columns, scan_columns
 from fastsgd._kernels.rows import SparseRows
 
 
@@ -76,3 +77,24 @@ def check_structure(X: Any) -> None:
         lengths = [*map(len, X.rows)]
         if len(lengths) != n_rows or lengths != [*map(len, X.data)]:
             raise _malformed(X, "rows and data must have lists of equal length for each row")
+
+
+def occupied_columns(
+    rows: SparseRows, also: NDArray[Any]
+) -> tuple[SparseRows, NDArray[Any]] | None:
+    """The rows without their empty columns, bar those in `also`, and the columns that are left.
+    None if that would not halve the width."""
+    marks, extra = (
+        np.zeros(rows.n_columns // 64 + 1, np.uint64),
+        read_only(also, rows.columns.dtype),
+    )
+    for columns in rows.columns, extra:
+        mark_columns(columns, marks)
+    counts = np.bitwise_count(marks)
+    so_far = counts.cumsum(dtype=np.uint32)
+    if not 0 < so_far[-1] <= rows.n_columns // 2:
+        return None
+    distinct, before = np.empty(so_far[-1], np.intp), so_far - counts
+    for columns in extra, rows.columns:
+        rank_columns(columns, marks, before, ranks := np.empty_like(columns), distinct)
+    return rows._replace(columns=read_only(ranks, ranks.dtype), n_columns=distinct.size), distinct

@@ -8,10 +8,9 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
-from fastsgd._data.views import read_only
+from fastsgd._data.views import read_only, with_nan_for_nat
+from fastsgd._simd.loads import Floats
 from fastsgd._warnings import warn
-
-Floats = NDArray[np.float64]
 
 NO_WEIGHTS = read_only(())
 
@@ -28,6 +27,7 @@ def _as_floats(values: Any, name: str) -> Floats:
             ensure_all_finite=False,
             input_name=name,
         )
+        values = with_nan_for_nat(values)
     array = read_only(values)
     if np.count_nonzero(np.isfinite(array)) != array.size:
         raise ValueError(f"Input {name} contains {'NaN' if np.isnan(array).any() else 'infinity'}.")
@@ -69,6 +69,8 @@ def as_labels(y: Any, n_rows: int) -> NDArray[Any]:
         # NumPy keeps the type of a nullable pandas column, which scikit-learn would make float.
         y = column_or_1d(np.asarray(y) if hasattr(y, "iloc") else y, warn=True)
         y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+        if y.dtype.kind in "mM" and np.isnat(y).any():
+            raise ValueError("Input y contains NaT.")
         kind = "binary" if y.dtype.kind in "iubU" else type_of_target(y, input_name="y")
         if kind not in ("binary", "multiclass"):
             raise ValueError(

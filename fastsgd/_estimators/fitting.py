@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastsgd._data.table import Table
 from fastsgd._estimators.problems import Problem
 from fastsgd._kernels.state import Recipe
-from fastsgd._safeguard.verdict import hopeless_loss
+from fastsgd._safeguard.fits import hopeless_loss
 from fastsgd._solvers.averaging import train_on_blocks
 from fastsgd._solvers.early_stopping import validator
 from fastsgd._solvers.reporting import reporting
@@ -49,7 +49,7 @@ def train_all(
 
 def _giving_up(recipe: Recipe, problem: Problem, part: Any, plan: Plan) -> Recipe:
     """A guarded regression under a stop rule need not finish a run that is sure to be replaced."""
-    if plan.safeguard and problem.classes is None and recipe.tol >= 0:
+    if plan.safeguard and problem.classes is None and not recipe.intercept_cost and recipe.tol >= 0:
         return recipe._replace(hopeless_loss=hopeless_loss(part))
     return recipe
 

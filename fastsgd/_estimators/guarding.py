@@ -1,41 +1,22 @@
 """Putting a finished fit before the safeguard."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsgd import _messages
-from fastsgd._data.table import Table
-from fastsgd._data.targets import Floats
 from fastsgd._estimators.memory import remember
 from fastsgd._estimators.outcomes import Outcome, overflow_error, plain_outcome
 from fastsgd._estimators.problems import Problem
 from fastsgd._kernels.state import Recipe, Status
-from fastsgd._safeguard.blocks import review_on_blocks
-from fastsgd._safeguard.held_out import Retrain
-from fastsgd._safeguard.solver import optimum
-from fastsgd._safeguard.verdict import Rescue, is_ruined, needs_review, review
-from fastsgd._solvers.sgd import Model, Run, train
-from fastsgd._solvers.shuffles import repeated_shuffle
+from fastsgd._safeguard.fits import Choices, Verdict, needs_review, review
+from fastsgd._safeguard.one_class import review_offset
+from fastsgd._safeguard.task import Task
+from fastsgd._solvers.sgd import Model, Run
+from fastsgd._solvers.shuffles import NONE_HELD_OUT
 from fastsgd._warnings import warn
-
-
-def _repeat_sgd(
-    parts: Sequence[Table], recipe: Recipe, runs: Sequence[Run], held_out: NDArray[np.bool_]
-) -> Floats:
-    """The plain runs again, for as many epochs, without some rows."""
-    thetas = []
-    for part, run in zip(parts, runs, strict=True):
-        start = np.zeros_like(run.model.theta)
-        start[-1] = 0.0 if recipe.intercept_rate else run.model.theta[-1]
-        patience = recipe.patience if recipe.adaptive else np.inf
-        again = recipe._replace(max_epochs=run.losses.size, patience=patience)
-        shuffle = repeated_shuffle(part.n_rows, 1, held_out)
-        thetas.append(train(part.examples, [again], [Model(start)], shuffle)[0].model.published)
-    return np.array(thetas)
 
 
 def guard(
@@ -43,39 +24,46 @@ def guard(
     group: slice,
     recipe: Recipe,
     runs: Sequence[Run],
-    has_default_steps: bool,
-    retrain: Retrain | None = None,
-) -> Rescue | None:
-    """The verdict on one group of parts. `retrain` is needed unless the runs were SGD."""
-    if not needs_review(recipe, runs, has_default_steps):
+    choices: Choices,
+    validation: NDArray[np.bool_] = NONE_HELD_OUT,
+) -> Verdict | None:
+    """The verdict on one group of parts."""
+    if not needs_review(runs, choices):
         return None
-    task = problem.task(group, recipe, [run.model.theta for run in runs])
+    parts, thetas = problem.parts[group], [run.model.theta for run in runs]
+    table = parts[0] if problem.classes is None else problem.table
     try:
-        if any(map(is_ruined, runs)):
-            return Rescue(optimum(task), blew_up=True)
-        if not isinstance(problem.table, Table):
-            return review_on_blocks(task, runs)
-        return review(
-            task, runs, retrain or partial(_repeat_sgd, problem.parts[group], recipe, runs)
-        )
+        if recipe.intercept_cost:
+            return review_offset(table, recipe, runs, choices)
+        task = Task.of(table, parts, recipe, thetas, problem.class_weights)
+        return review(task, runs, choices, validation)
     except FloatingPointError:
         raise overflow_error(runs) from None
 
 
 def conclude_fit(
-    problem: Problem, recipe: Recipe, runs: list[Run], safeguard: bool, has_default_steps: bool
+    problem: Problem,
+    recipe: Recipe,
+    runs: list[Run],
+    choices: Choices | None,
+    validation: NDArray[np.bool_],
 ) -> list[Outcome]:
-    """What an SGD estimator keeps of each group's runs."""
+    """What an SGD estimator keeps of each group's runs. Without `choices` there is no safeguard."""
     n_epochs, outcomes, is_unfinished = max(run.losses.size for run in runs), [], False
     for group in problem.groups:
         own = runs[group]
-        if not safeguard and any(map(is_ruined, own)):
+        if not choices and any(run.is_ruined() for run in own):
             raise overflow_error(own)
-        if safeguard and (rescue := guard(problem, group, recipe, own, has_default_steps)):
+        verdict = guard(problem, group, recipe, own, choices, validation) if choices else None
+        if verdict and (recipe.intercept_cost or not verdict.is_rescue):
+            for run, theta in zip(own, verdict.thetas, strict=True):
+                run.model = Model(theta, run.model.steps)
+            outcomes.append(plain_outcome(own, 0.0)._replace(verdict=verdict))
+        elif verdict:
             scaling = problem.scaling(group, recipe)
-            models = [scaling.settled_at(scaling.from_raw(theta)) for theta in rescue.thetas]
+            models = [scaling.settled_at(scaling.from_raw(theta)) for theta in verdict.thetas]
             outcomes.append(
-                Outcome(rescue.thetas, own, remember(models, scaling=scaling), rescue.blew_up)
+                Outcome(verdict.thetas, own, remember(models, scaling=scaling), verdict)
             )
         else:
             epochs_behind = n_epochs - max(run.losses.size for run in own)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 from fastsgd._data.features import FLOATS, is_dask
 from fastsgd._estimators.prediction import as_predictable, linear_scores, r_squared
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OPTIONAL_ATTRIBUTES = "feature_names_in_", "loss_curve_", "n_iter_"
 
 
@@ -117,6 +117,8 @@ class LinearModel(BaseEstimator):
                 f"This model was stored in format {version}, "
                 f"and this fastsgd reads up to {FORMAT_VERSION}. Upgrade fastsgd."
             )
+        if version < 2 and "nu" in state:
+            state["safeguard"] = True
         self.__dict__.update(state)
 
 

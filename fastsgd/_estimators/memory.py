@@ -8,8 +8,8 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from fastsgd._data.targets import Floats
 from fastsgd._safeguard.scaling import Scaling
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.sgd import Model
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._data.features import require_finite
-from fastsgd._data.targets import Floats
 from fastsgd._data.views import read_only
 from fastsgd._estimators.memory import Memory
 from fastsgd._estimators.problems import Problem
 from fastsgd._kernels.layout import renumber_columns
 from fastsgd._kernels.state import Recipe
+from fastsgd._simd.loads import Floats
 
 _FEWEST_COLUMNS, _COLUMNS_PER_ENTRY = 2**15, 4
 

@@ -8,15 +8,19 @@ import numpy as np
 from fastsgd import _messages
 from fastsgd._data.features import LARGEST, column_label
 from fastsgd._data.statistics import moments
-from fastsgd._data.targets import Floats
 from fastsgd._estimators.memory import Memory, remember
 from fastsgd._estimators.problems import Problem
-from fastsgd._safeguard.verdict import all_below
-from fastsgd._solvers.sgd import Run
+from fastsgd._safeguard.fits import Verdict
+from fastsgd._simd.loads import Floats
+from fastsgd._solvers.sgd import Run, all_below
 from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 
-REFITTED = "The model was refitted by minimising the same objective with L-BFGS-B."
+REFITTED = "The model was refitted to the optimum of the same objective."
+LIGHTENED = (
+    "The default penalty does not suit the units of this data, so the model was refitted to "
+    "the optimum for alpha={alpha:.3g}"
+)
 RESTARTED = (
     "The weights were dropped, and the stream goes on with steps that ignore the columns' scale."
 )
@@ -28,7 +32,7 @@ class Outcome(NamedTuple):
     thetas: Floats
     runs: Sequence[Run]
     memory: Memory
-    blew_up: bool | None = None  # None unless this call rescued the group
+    verdict: Verdict | None = None  # None unless this call changed the plain result
 
 
 def plain_outcome(
@@ -51,11 +55,13 @@ def warn_of_rescue(problem: Problem, blew_up: bool, remedy: str) -> None:
     happened = "stalled far from the optimum."
     if blew_up:
         happened = "was unstable: its steps were too large for these rows."
-        _, mean, variance = moments(problem.table)
+        _, _, mean, variance = moments(problem.table)
         sizes = np.hypot(mean, np.sqrt(variance))
         column = int(sizes.argmax())
         if sizes[column] > 10 and (sizes.size == 1 or sizes[column] > 3 * np.median(sizes)):
-            label = column_label(column, problem.names)
+            label = column_label(
+                problem.columns[column] if problem.width else column, problem.names
+            )
             happened += f" Column {label} has values of about {sizes[column]:.3g}."
     warn(
         f"Plain gradient descent {happened} {remedy} safeguard=False keeps the plain result.",
@@ -83,8 +89,12 @@ def summarise(
     )
     if not all_below(thetas, LARGEST[problem.table.dtype]):
         raise overflow_error(runs)
-    if rescues := [outcome.blew_up for outcome in outcomes if outcome.blew_up is not None]:
-        warn_of_rescue(problem, any(rescues), remedy)
+    if rescues := [each for each in outcomes if each.verdict and each.verdict.is_rescue]:
+        if penalty := next(filter(None, (each.verdict.penalty for each in rescues)), None):
+            remedy = LIGHTENED.format(alpha=1e-4 * penalty.factor)
+            remedy += "." if penalty.variances is None else " on standardised columns."
+        blew_up = any(run.overshot or run.is_ruined() for each in rescues for run in each.runs)
+        warn_of_rescue(problem, blew_up or remedy == RESTARTED, remedy)
     scores = [run.validation_scores for run in runs]
     return thetas, {
         "n_iter_": max(run.losses.size for run in runs),
@@ -92,6 +102,6 @@ def summarise(
         "validation_scores_": None
         if any(s is None for s in scores)
         else one_curve(problem, scores),
-        "rescued_": any("scaling" in outcome.memory for outcome in outcomes),
+        "rescued_": bool(rescues) or any("scaling" in outcome.memory for outcome in outcomes),
         "_memory": [outcome.memory for outcome in outcomes],
     }

@@ -9,10 +9,11 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from fastsgd._data.features import as_dense, as_rows, is_sparse, require_finite
 from fastsgd._data.table import ALL_ROWS
-from fastsgd._data.targets import Floats, as_labels, as_targets, as_weights
+from fastsgd._data.targets import as_labels, as_targets, as_weights
 from fastsgd._data.views import read_only
 from fastsgd._kernels.batch import Selection, predict_rows
 from fastsgd._kernels.rows import Rows
+from fastsgd._simd.loads import Floats
 from fastsgd._threads import blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
 

@@ -6,16 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.class_weight import compute_class_weight
 
-from fastsgd._data.features import as_features, is_dask
+from fastsgd._data.features import as_features, is_dask, require_finite
 from fastsgd._data.passes import targets_and_weights
+from fastsgd._data.sparse import occupied_columns
 from fastsgd._data.table import Table, class_table, regression_table
-from fastsgd._data.targets import Floats, as_weights
+from fastsgd._data.targets import as_weights
 from fastsgd._data.views import read_only
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.state import Recipe
-from fastsgd._safeguard.objective import Classification, Objective, Regression, Task
 from fastsgd._safeguard.scaling import Scaling
+from fastsgd._simd.loads import Floats
 
 
 class Problem(NamedTuple):
@@ -24,6 +25,30 @@ class Problem(NamedTuple):
     names: NDArray[Any] | None
     classes: NDArray[Any] | None = None
     class_weights: Floats | None = None
+    columns: NDArray[Any] | None = None  # of the caller's X, if the empty ones are left out
+    width: int = 0  # of the caller's X, in that case
+
+    def occupied(self, starts: NDArray[Any] | None) -> "Problem":
+        """Without the columns that neither a row nor a starting weight uses, if they are many."""
+        table = self.table
+        if not (isinstance(table, Table) and table.is_sparse and table.n_columns > 1024):
+            return self
+        used = np.empty(0) if starts is None else np.flatnonzero(starts.any(axis=0))
+        if not (found := occupied_columns(table.examples.rows, used)):
+            return self
+        require_finite(table.examples.rows)  # while columns still have their own numbers
+        parts = [part.viewed(rows=found[0]) for part in self.parts]
+        return self._replace(
+            table=table.viewed(rows=found[0]), parts=parts, columns=found[1], width=table.n_columns
+        )
+
+    def widened(self, values: NDArray[Any], extra: int = 0) -> NDArray[Any]:
+        """With zeros for the empty columns. The last `extra` values are not columns'."""
+        if self.columns is None:
+            return values
+        wide = np.zeros((*values.shape[:-1], self.width + extra), values.dtype)
+        wide[..., np.append(self.columns, self.width + np.arange(extra))] = values
+        return wide
 
     @property
     def groups(self) -> list[slice]:
@@ -31,13 +56,6 @@ class Problem(NamedTuple):
         if self.classes is not None:
             return [slice(0, len(self.parts))]
         return [slice(part, part + 1) for part in range(len(self.parts))]
-
-    def task(self, group: slice, recipe: Recipe, thetas: list[Floats]) -> Task:
-        parts = zip(self.parts[group], thetas, strict=True)
-        objectives = [Objective.of(part, recipe, theta) for part, theta in parts]
-        if self.class_weights is None:
-            return Regression(objectives)
-        return Classification(objectives, self.table, self.class_weights)
 
     def scaling(self, group: slice, recipe: Recipe) -> Scaling:
         is_class = self.classes is not None

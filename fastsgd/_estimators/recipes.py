@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
-from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.losses import CODES, LOSSES
 from fastsgd._kernels.schedules import Rule
 from fastsgd._kernels.state import Recipe
 
 DEFAULT_EPSILON = 0.1
 # By name, in the shape of scikit-learn's `loss_functions`: the loss, and its default epsilon.
-REGRESSION_LOSSES = {loss.name: (loss, DEFAULT_EPSILON) for loss in Loss if loss < Loss.hinge}
-CLASS_LOSSES = {loss.name: (loss, DEFAULT_EPSILON) for loss in Loss if loss >= Loss.hinge}
+REGRESSION_LOSSES = {
+    loss.name: (loss, DEFAULT_EPSILON) for loss in LOSSES if not loss.needs_classes
+}
+CLASS_LOSSES = {loss.name: (loss, DEFAULT_EPSILON) for loss in LOSSES if loss.needs_classes}
 
 _SLOPE_LIMIT = 1e12
 _SPARSE_INTERCEPT_RATE = 0.01  # the intercept is updated far more often than a sparse weight
@@ -48,7 +50,7 @@ def recipe_for(settings: dict[str, Any], is_sparse: bool) -> Recipe:
     rule = _PASSIVE_AGGRESSIVE.get(settings["learning_rate"], Rule.plain.value)
     rate, offset, power = _schedule(settings)
     return Recipe(
-        loss=Loss[settings["loss"]].value,
+        loss=CODES[settings["loss"]],
         epsilon=float(settings["epsilon"]),
         l1=alpha * l1_share,
         l2=alpha * (1 - l1_share),

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from fastsgd._data.features import refuse_dask, require_finite
-from fastsgd._data.targets import Floats, as_initial
+from fastsgd._data.targets import as_initial
 from fastsgd._estimators.fitting import Plan, train_all
 from fastsgd._estimators.guarding import conclude_fit
 from fastsgd._estimators.linear_model import LinearModel
@@ -24,6 +24,8 @@ from fastsgd._estimators.recipes import check_combination, recipe_for
 from fastsgd._estimators.seeds import generator_for
 from fastsgd._estimators.streaming import learn_chunk
 from fastsgd._kernels.state import Recipe
+from fastsgd._safeguard.fits import Choices
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.early_stopping import hold_out
 from fastsgd._solvers.sgd import Model, Run
 from fastsgd._solvers.shuffles import NONE_HELD_OUT
@@ -98,11 +100,12 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
         if any(each["power_t"] < 0 for each in settings):
             warn("Negative values for `power_t` are deprecated. Use 0 or more.", FutureWarning)
         problem = self._problem(X, y, sample_weight, settings[0]["early_stopping"])
-        starts = [Model(theta) for theta in self._start(problem, *initial)]
+        problem, starts = self._start(problem, *initial)
         recipes = [recipe_for(each, problem.table.is_sparse) for each in settings]
-        runs = train_all(problem, recipes, starts, self._plan(problem, settings[0]))
+        plan = self._plan(problem, settings[0])
+        runs = train_all(problem, recipes, starts, plan)
         return [
-            partial(estimator._finish_fit, problem, each, recipe, own)
+            partial(estimator._finish_fit, problem, each, recipe, own, plan)
             for estimator, each, recipe, own in zip(
                 estimators, settings, recipes, runs, strict=True
             )
@@ -110,13 +113,21 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
 
     @ignoring_overflow
     def _finish_fit(
-        self, problem: Problem, settings: dict[str, Any], recipe: Recipe, runs: list[Run]
+        self,
+        problem: Problem,
+        settings: dict[str, Any],
+        recipe: Recipe,
+        runs: list[Run],
+        plan: Plan,
     ) -> None:
         defaults = _defaults(type(self))
         has_default_steps = all(settings[name] == defaults[name] for name in _STEP_AND_BUDGET)
-        outcomes = conclude_fit(problem, recipe, runs, settings["safeguard"], has_default_steps)
+        choices = Choices(has_default_steps, settings["alpha"] == defaults.get("alpha"))
+        outcomes = conclude_fit(problem, recipe, runs, plan.safeguard and choices, plan.held_out)
         self._commit(
-            self._fitted(problem, outcomes, 1.0, REFITTED), problem.table.n_columns, problem.names
+            self._fitted(problem, outcomes, 1.0, REFITTED),
+            problem.width or problem.table.n_columns,
+            problem.names,
         )
 
     @ignoring_overflow
@@ -146,7 +157,7 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
         if in_place and not plan.verbose and Narrowed.suits(problem, recipe, memories):
             narrow = Narrowed.of(problem)
             outcomes = learn(narrow.problem, narrow.thetas(coefs, intercepts))
-        if narrow is None or any(outcome.blew_up for outcome in outcomes):
+        if narrow is None or any(outcome.verdict for outcome in outcomes):
             narrow, outcomes = None, learn(problem, _as_thetas(coefs, intercepts))
         fitted = self._fitted(problem, outcomes, t, RESTARTED)
         if in_place:
@@ -198,19 +209,35 @@ class SGDEstimator(LinearModel, metaclass=ABCMeta):
             raise ValueError(f"coef_ holds {len(coefs)} model(s), but this y needs {shape[0]}.")
         return coefs, np.add(biases, self._initial_intercept, dtype=np.float64)
 
-    def _start(self, problem: Problem, coef_init: Any = None, intercept_init: Any = None) -> Floats:
-        thetas = _as_thetas(*self._current(problem, self.warm_start))
+    def _start(
+        self, problem: Problem, coef_init: Any = None, intercept_init: Any = None
+    ) -> tuple[Problem, list[Model]]:
+        coefs, intercepts = self._current(problem, self.warm_start)
         if coef_init is not None:
-            thetas[:, :-1] = as_initial(coef_init, "coef_init", thetas[:, :-1].shape)
+            coefs = as_initial(coef_init, "coef_init", coefs.shape)
         if intercept_init is not None:
-            thetas[:, -1] = as_initial(intercept_init, "intercept_init", (len(thetas),))
-        return thetas
+            intercepts = as_initial(intercept_init, "intercept_init", intercepts.shape)
+        is_cold = coef_init is None and not (self.warm_start and hasattr(self, "coef_"))
+        problem = problem.occupied(None if is_cold else coefs)
+        if problem.width:
+            coefs = (
+                np.zeros((len(coefs), problem.columns.size))
+                if is_cold
+                else coefs[:, problem.columns]
+            )
+        return problem, [Model(theta) for theta in _as_thetas(coefs, intercepts)]
 
     def _fitted(
         self, problem: Problem, outcomes: list[Outcome], t: float, remedy: str
     ) -> dict[str, Any]:
         thetas, fitted = summarise(problem, outcomes, remedy)
         coefs, intercepts = thetas[:, :-1].astype(problem.table.dtype), thetas[:, -1].copy()
-        fitted.update(self._attributes(problem, coefs, intercepts))
+        fitted.update(self._attributes(problem, problem.widened(coefs), intercepts))
+        for memory in fitted["_memory"] if problem.width else ():
+            for name in {"iterates", "histories"} & set(memory):
+                memory[name] = problem.widened(memory[name], 1)
+            if scaling := memory.get("scaling"):
+                scaling.update({n: problem.widened(scaling[n]) for n in ("mean", "variance")})
+                scaling.update(covariance=None)
         fitted.update(t_=t + fitted["n_iter_"] * problem.table.n_rows, _own_coef=fitted["coef_"])
         return fitted

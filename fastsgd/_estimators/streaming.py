@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastsgd._data.features import LARGEST, require_finite
-from fastsgd._data.targets import Floats
 from fastsgd._estimators.fitting import Plan, train_all
 from fastsgd._estimators.memory import Memory, recall, remember
 from fastsgd._estimators.outcomes import Outcome, overflow_error, plain_outcome
 from fastsgd._estimators.problems import Problem
 from fastsgd._kernels.state import Recipe
 from fastsgd._safeguard import stream
+from fastsgd._safeguard.fits import Verdict
 from fastsgd._safeguard.scaling import Scaling
-from fastsgd._safeguard.verdict import is_ruined, typical_loss
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.sgd import Model, Run
 
 
@@ -48,15 +48,16 @@ def _after_plain(
 ) -> Outcome:
     """Keep the plain runs, or start again without scale if they blew up."""
     parts, n_rows = problem.parts[group], problem.table.n_rows
-    is_lost = any(is_ruined(run, LARGEST[problem.table.dtype]) for run in runs)
-    on_chunk = typical_loss(parts[0], recipe)
+    is_lost = any(run.is_ruined(LARGEST[problem.table.dtype]) for run in runs)
+    on_chunk = stream.typical_loss(parts[0], recipe)
     zero_loss = memory["zero_loss"] + (on_chunk * n_rows, n_rows)
     if plan.safeguard:
         typical = max(on_chunk, zero_loss[0] / zero_loss[1])
         pairs = zip(parts, runs, strict=True)
         if is_lost or any(stream.has_blown_up(part, recipe, run, typical) for part, run in pairs):
             ruined = [run.model for run in runs]
-            return _scale_free(problem, group, recipe, plan, ruined, None)._replace(blew_up=True)
+            outcome = _scale_free(problem, group, recipe, plan, ruined, None)
+            return outcome._replace(verdict=Verdict(outcome.thetas))
     elif is_lost:
         raise overflow_error(runs)
     return plain_outcome(runs, memory["steps_behind"], zero_loss)

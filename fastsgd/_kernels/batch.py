@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.losses import loss_and_slope
+from fastsgd._kernels.losses import Rounding, loss_terms
+from fastsgd._kernels.matrices import add_outer_products
 from fastsgd._kernels.rows import (
     DenseRows,
     Rows,
@@ -15,14 +16,30 @@ from fastsgd._kernels.rows import (
     by_layout,
     dot,
     extent,
+    is_dense,
     prefetch_distance,
     prefetch_row,
 )
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, column_run
+from fastsgd._simd.loads import Floats, item, load, load_up_to, prefetch, store
+from fastsgd._simd.vectors import (
+    COLUMNS_AT_ONCE,
+    Real,
+    collapse,
+    column_run,
+    maximum,
+    opaque,
+    sqrt,
+    where,
+)
 
-Floats = NDArray[np.float64]
+ROWS_AT_ONCE = 32
+"""Losses are taken for so many rows at a time, so that they can be taken in vectors."""
+
+# The lines of `sum_losses`' scratch space. The rows of the Hessian's update follow them.
+_TARGETS, _WEIGHTS, _PREDICTIONS, _SLOPES, _ROOTS, _VALUES, SCRATCH = range(
+    0, 7 * ROWS_AT_ONCE, ROWS_AT_ONCE
+)
 
 
 class Selection(NamedTuple):
@@ -35,14 +52,18 @@ class Selection(NamedTuple):
 
 @inline
 def _row_number(selection: Selection, position: int) -> int:
+    position = min(position, selection.stop - 1)
     return item(selection.row_numbers, position) if selection.row_numbers.size else position
 
 
 @inline
-def _row_and_ahead(selection: Selection, position: int, distance: int) -> tuple[int, int]:
-    return _row_number(selection, position), _row_number(
-        selection, min(position + distance, selection.stop - 1)
-    )
+def _copy_row(rows: Rows, row: int, factor: float, offsets: Floats, line: Floats) -> None:
+    """line = factor · (row + offsets), in whole vectors."""
+    at = 0
+    while at < offsets.size:
+        store(line, at, factor * load_up_to(offsets, at, offsets.size - at, column_run(0.0)))
+        at = opaque(at + COLUMNS_AT_ONCE)
+    add_row(rows, row, factor, line)
 
 
 @kernel
@@ -51,30 +72,79 @@ def sum_losses(
     selection: Selection,
     loss: int,
     epsilon: float,
-    rounding: float,
-    coef: Floats,
-    intercept: float,
+    width: float,
+    damping: float,
+    theta: Floats,
+    offsets: Floats,
+    scratch: Floats,
     gradient: Floats,
-) -> tuple[float, float, float, float]:
-    """The batch gradient. Returns the weighted sums of the loss, 1, the slope and its square.
+    hessian: Floats,
+    row_losses: Floats,
+) -> tuple[float, float, float, float, float, float]:
+    """The weighted sums of the loss, 1, the weight, the slope, its square and the curvature.
 
-    An empty `coef` stands for zeros, and an empty `gradient` is not filled.
+    `theta` may be an intercept alone. Outputs that are empty are left out. The padded Hessian is
+    that of [row, 0] + `offsets`.
     """
-    losses = weights = slopes = squared_slopes = 0.0
-    distance = prefetch_distance(examples.rows)
-    for position in range(selection.start, selection.stop):
-        row, ahead = _row_and_ahead(selection, position, distance)
-        target, weight = target_and_weight(examples, row, 0.0)
-        prediction = intercept + (dot(examples.rows, row, ahead, coef, 0.0) if coef.size else 0.0)
-        value, slope = loss_and_slope(loss, epsilon, rounding, target, prediction)
-        if weight != 0.0:
-            losses += weight * value
-            weights += weight
-            slopes += weight * slope
-            squared_slopes += weight * slope * slope
-            if gradient.size:
-                add_row(examples.rows, row, weight * slope, gradient)
-    return losses, weights, slopes, squared_slopes
+    rows, coef, intercept = examples.rows, theta[:-1], item(theta, theta.size - 1)
+    losses = weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
+    distance, side = prefetch_distance(rows), offsets.size
+    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
+        count = min(ROWS_AT_ONCE, selection.stop - first)
+        for at in range(ROWS_AT_ONCE):
+            target = weight = prediction = 0.0
+            if at < count:
+                row = _row_number(selection, first + at)
+                target, weight = target_and_weight(examples, row, 0.0)
+                if coef.size:
+                    ahead = _row_number(selection, first + at + distance)
+                    prediction = dot(rows, row, ahead, coef, 0.0)
+            store(scratch, _TARGETS + at, target)
+            store(scratch, _WEIGHTS + at, weight)
+            store(scratch, _PREDICTIONS + at, prediction)
+
+        at = 0
+        while at < count:
+            shares = load(scratch, _WEIGHTS + at, losses)
+            predictions = where(shares != 0.0, load(scratch, _PREDICTIONS + at, losses), 0.0)
+            targets = where(shares != 0.0, load(scratch, _TARGETS + at, losses), 0.0)
+            value, slope, curvature = loss_terms(
+                loss, epsilon, Rounding(width, damping), targets, predictions + intercept
+            )
+            curvature *= shares
+            store(scratch, _VALUES + at, shares * value)
+            store(scratch, _SLOPES + at, shares * slope)
+            if hessian.size:
+                store(scratch, _ROOTS + at, sqrt(curvature))
+            losses += shares * value
+            weights += shares
+            squared_weights += shares * shares
+            slopes += shares * slope
+            squared_slopes += shares * slope * slope
+            curvatures += curvature
+            at = opaque(at + COLUMNS_AT_ONCE)
+
+        curved = 0
+        for at in range(count if gradient.size or row_losses.size else 0):
+            row = _row_number(selection, first + at)
+            if row_losses.size:
+                store(row_losses, first + at - selection.start, item(scratch, _VALUES + at))
+            if gradient.size and item(scratch, _SLOPES + at) != 0.0:
+                add_row(rows, row, item(scratch, _SLOPES + at), gradient)
+            if hessian.size and item(scratch, _ROOTS + at) != 0.0:
+                line = scratch[SCRATCH + curved * side :]
+                _copy_row(rows, row, item(scratch, _ROOTS + at), offsets, line)
+                curved += 1
+        if curved:
+            add_outer_products(scratch[SCRATCH:], curved, side, hessian)
+    return (
+        collapse(losses, 0.0),
+        collapse(weights, 0.0),
+        collapse(squared_weights, 0.0),
+        collapse(slopes, 0.0),
+        collapse(squared_slopes, 0.0),
+        collapse(curvatures, 0.0),
+    )
 
 
 @kernel
@@ -84,7 +154,7 @@ def predict_rows(
     """Fill `out`, a line for each row and a column for each model. Returns 0 if all is finite."""
     zero_if_finite, distance = 0.0, prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        row, ahead = _row_and_ahead(selection, position, distance)
+        row, ahead = _row_number(selection, position), _row_number(selection, position + distance)
         for model in range(intercepts.size):
             prediction = dot(rows, row, ahead, coefs[model], 0.0) + item(intercepts, model)
             store(out, (position - selection.start) * intercepts.size + model, prediction)
@@ -103,69 +173,97 @@ def read_targets(
 
 
 @kernel
-def evaluate_losses(
-    loss: int, epsilon: float, targets: Floats, predictions: Floats, values: Floats, slopes: Floats
-) -> None:
-    for at in range(targets.size):
-        values[at], slopes[at] = loss_and_slope(loss, epsilon, 0.0, targets[at], predictions[at])
-
-
-@kernel
 def copy_rows(rows: Rows, selection: Selection, offsets: Floats, block: Floats) -> None:
     """Write each row, plus `offsets`, into the flat `block`, which has a vector to spare."""
-    run, line, distance = column_run(0.0), 0, prefetch_distance(rows)
+    distance = prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        for at in range(0, offsets.size, COLUMNS_AT_ONCE):
-            store(block, line + at, load_up_to(offsets, at, offsets.size - at, run))
-        row, ahead = _row_and_ahead(selection, position, distance)
-        prefetch_row(rows, ahead)
-        add_row(rows, row, 1.0, block[line:])
-        line += offsets.size
+        prefetch_row(rows, _row_number(selection, position + distance))
+        line = block[(position - selection.start) * offsets.size :]
+        _copy_row(rows, _row_number(selection, position), 1.0, offsets, line)
 
 
 @inline
-def _add_deviation(sums: Any, column: int, x: Real, weight: float, centre: Floats) -> None:
-    deviation = x - load(centre, column, x)
-    first, second = centre.size + column, 2 * centre.size + column
+def _add_deviation(sums: Floats, size: int, column: int, x: Real, weight: float) -> None:
+    deviation = x - load(sums, column, x)
+    first, second = size + column, 2 * size + column
     store(sums, first, load(sums, first, x) + weight * deviation)
     store(sums, second, load(sums, second, x) + weight * deviation * deviation)
 
 
-def _dense_deviations(
-    rows: DenseRows, row: int, ahead: int, weight: float, centre: Floats, sums: Any
-) -> None:
-    for column in range(0, rows.n_columns, COLUMNS_AT_ONCE):
+def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Any) -> Real:
+    nonzeros, column = column_run(0.0), 0
+    while column < rows.n_columns:
         prefetch(rows.values, ahead * rows.n_columns + column)
         x = load_up_to(
-            rows.values, row * rows.n_columns + column, rows.n_columns - column, column_run(0.0)
+            rows.values, row * rows.n_columns + column, rows.n_columns - column, nonzeros
         )
-        _add_deviation(sums, column, x, weight, centre)
+        _add_deviation(sums, sums.size // 4, column, x, weight)
+        nonzeros += where(x != 0.0, weight, 0.0)
+        column = opaque(column + COLUMNS_AT_ONCE)
+    return nonzeros
 
 
-def _sparse_deviations(
-    rows: SparseRows, row: int, ahead: int, weight: float, centre: Floats, sums: Any
-) -> None:
+def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Any) -> Real:
     prefetch_row(rows, ahead)
     first, end = extent(rows, row)
+    size = sums.size // 4
     for entry in range(first, end):
         column = item(rows.columns, entry)
-        store(sums, column, item(sums, column) + weight)
-        _add_deviation(sums, column, item(rows.values, entry), weight, centre)
+        store(sums, 3 * size + column, item(sums, 3 * size + column) + weight)
+        _add_deviation(sums, size, column, item(rows.values, entry), weight)
+    return column_run(0.0) + weight * (end - first) / COLUMNS_AT_ONCE
 
 
 _add_deviations = by_layout(_dense_deviations, _sparse_deviations)
 
 
 @kernel
-def sum_deviations(examples: Examples, selection: Selection, centre: Floats, sums: Any) -> float:
-    """Weighted sums by column, over stored entries, of 1 (if sparse), x - centre and its square.
+def column_moments(examples: Examples, selection: Selection, sums: Floats) -> tuple[float, float]:
+    """Leave the columns' weighted means and variances in the second and third of four padded lines.
 
-    `centre` and the three lines of `sums` are padded. Returns the total weight.
+    Sums are taken around one of the rows, so an offset costs no digits and a constant column has
+    no variance at all. Returns the total weight, and the weighted count of values other than zero.
     """
-    total, distance = 0.0, prefetch_distance(examples.rows)
+    rows, size, total, nonzeros = examples.rows, sums.size // 4, 0.0, column_run(0.0)
+    distance = prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        row, ahead = _row_and_ahead(selection, position, distance)
-        weight = target_and_weight(examples, row, 0.0)[1]
-        total += weight
-        _add_deviations(examples.rows, row, ahead, weight, centre, sums)
-    return total
+        row, ahead = _row_number(selection, position), _row_number(selection, position + distance)
+        weight = item(examples.weights, row) if examples.weights.size else 1.0
+        if weight != 0.0:
+            if total == 0.0:
+                add_row(rows, row, 1.0, sums)
+            total += weight
+            nonzeros += _add_deviations(rows, row, ahead, weight, sums)
+    at = 0
+    while at < size and total != 0.0:
+        origin = load(sums, at, nonzeros)
+        unstored = 0.0 * origin if is_dense(rows) else total - load(sums, 3 * size + at, origin)
+        shift = (load(sums, size + at, origin) - unstored * origin) / total
+        squares = (load(sums, 2 * size + at, origin) + unstored * origin * origin) / total
+        store(sums, size + at, origin + shift)
+        store(sums, 2 * size + at, maximum(squares - shift * shift, 0.0))
+        at = opaque(at + COLUMNS_AT_ONCE)
+    return total, collapse(nonzeros, 0.0)
+
+
+@kernel
+def count_pairs(
+    scores: Floats, ranking: NDArray[np.intp], classes: Floats, weights: Floats, positive: float
+) -> tuple[float, float]:
+    """Of the weighted pairs of a positive row and another: those in order less those out of order,
+    and all. `ranking` sorts the scores."""
+    lower_positives = lower_others = tied_positives = tied_others = lead = 0.0
+    previous = np.nan
+    for position in range(ranking.size):
+        row = item(ranking, position)
+        score, weight = item(scores, row), item(weights, row)
+        if score != previous:
+            lower_positives += tied_positives
+            lower_others += tied_others
+            tied_positives = tied_others = 0.0
+        as_positive = where(item(classes, row) == positive, weight, 0.0)
+        lead += as_positive * lower_others - (weight - as_positive) * lower_positives
+        tied_positives += as_positive
+        tied_others += weight - as_positive
+        previous = score
+    return lead, (lower_positives + tied_positives) * (lower_others + tied_others)

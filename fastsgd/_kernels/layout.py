@@ -7,6 +7,7 @@ import numpy as np
 from fastsgd._kernels.rows import SparseRows, extent
 from fastsgd._simd.jit import kernel
 from fastsgd._simd.loads import item
+from fastsgd._simd.vectors import count_bits
 
 _TILE_ROWS = 64
 
@@ -61,3 +62,24 @@ def renumber_columns(columns: Any, number_of: Any, renumbered: Any, distinct: An
             number_of[column] = count
         renumbered[entry] = number_of[column] - 1
     return count
+
+
+@kernel
+def mark_columns(columns: Any, marks: Any) -> None:
+    """Set a bit for each column that occurs."""
+    for entry in range(columns.size):
+        column = np.uint64(item(columns, entry))
+        marks[column >> np.uint64(6)] |= np.uint64(1) << (column & np.uint64(63))
+
+
+@kernel
+def rank_columns(columns: Any, marks: Any, marked_before: Any, ranks: Any, distinct: Any) -> None:
+    """Number each column by the marked ones below it, and list those."""
+    for entry in range(columns.size):
+        column = np.uint64(item(columns, entry))
+        word, below = (
+            column >> np.uint64(6),
+            (np.uint64(1) << (column & np.uint64(63))) - np.uint64(1),
+        )
+        rank = np.uint64(marked_before[word]) + count_bits(marks[word] & below)
+        ranks[np.uint64(entry)], distinct[rank] = rank, column

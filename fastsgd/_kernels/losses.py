@@ -1,80 +1,125 @@
-"""Losses: (target, prediction) to (value, slope), the slope being d value / d prediction.
+"""The losses. Each is one record and one formula, and nothing else names one.
 
-Class targets are -1 and +1. `rounding` is zero in SGD; the safeguard's optimiser needs a continuous
-slope, and asks for corners rounded over that width.
+Class targets are -1 and +1.
 """
 
-from enum import IntEnum
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_expit
 
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline
-from fastsgd._simd.vectors import Real, absolute, maximum, minimum, negative, where
+from fastsgd._simd.loads import Floats
+from fastsgd._simd.vectors import Real, absolute, filled, maximum, minimum, negative, where
 
 
-class Loss(IntEnum):
-    squared_error = 0
-    huber = 1
-    epsilon_insensitive = 2
-    squared_epsilon_insensitive = 3
-    # From here on, for classes only.
-    hinge = 4
-    perceptron = 5
-    squared_hinge = 6
-    modified_huber = 7
-    log_loss = 8
+class Loss(NamedTuple):
+    name: str
+    needs_classes: bool = False
+    curvature: float = 1.0  # the largest second derivative; a corner counts as 1
+    is_quadratic: bool = False
+    has_corner: bool = False  # the best constant is then near the median, not the mean
+    link: Callable[[float], float] = float  # from the mean target to the best constant
+    log_probability: Callable[[Floats], Floats] | None = None  # of +1, given the predictions
+    suits_passive_aggressive: bool = False
+    solved_as: int | None = None  # for a loss whose own optimum is useless
+
+
+LOSSES: list[Loss] = []
+"""Indexed by the codes that kernels know the losses by."""
+
+
+def _code(loss: Loss) -> int:
+    LOSSES.append(loss)
+    return len(LOSSES) - 1
+
+
+def _log_odds(mean: float) -> float:
+    return 2 * math.atanh(min(max(mean, -1 + 1e-15), 1 - 1e-15))
+
+
+def _log_of_clipped(predictions: Floats) -> Floats:
+    return np.log((predictions.clip(-1, 1) + 1) / 2)
+
+
+SQUARED_ERROR = _code(Loss("squared_error", is_quadratic=True))
+HUBER = _code(Loss("huber", has_corner=True))
+INSENSITIVE = _code(Loss("epsilon_insensitive", has_corner=True, suits_passive_aggressive=True))
+SQUARED_INSENSITIVE = _code(Loss("squared_epsilon_insensitive", curvature=2.0))
+HINGE = _code(Loss("hinge", True, has_corner=True, suits_passive_aggressive=True))
+PERCEPTRON = _code(Loss("perceptron", True, has_corner=True, solved_as=HINGE))
+SQUARED_HINGE = _code(Loss("squared_hinge", True, 2.0))
+MODIFIED_HUBER = _code(Loss("modified_huber", True, 2.0, log_probability=_log_of_clipped))
+LOG_LOSS = _code(Loss("log_loss", True, 0.25, link=_log_odds, log_probability=log_expit))
+
+CODES = {loss.name: code for code, loss in enumerate(LOSSES)}
+
+
+class Rounding(NamedTuple):
+    """What the search for the optimum needs of a loss. SGD takes the loss as it is."""
+
+    width: float = 0.0  # of the parabola that replaces a corner
+    damping: float = 0.0  # how much curvature a row gets from a bend that it is not in
+
+
+SHARP = Rounding()
 
 
 @inline
-def _huber(error: Real, limit: Real) -> tuple[Real, Real]:
-    """error² / 2 within ±limit, and straight lines beyond."""
+def _huber(error: Real, limit: Real, factor: Real) -> tuple[Real, Real, Real]:
+    """factor · error² / 2 within ±limit, and straight lines beyond."""
     slope = minimum(maximum(error, negative(limit)), limit)
-    return slope * (error - 0.5 * slope), slope
+    curvature = where(absolute(error) < limit, factor, 0.0)
+    return factor * slope * (error - 0.5 * slope), factor * slope, curvature
 
 
 @inline
-def _logistic(target: Real, margin: Real) -> tuple[Real, Real]:
-    """log(1 + exp(-margin)), in a form that cannot overflow."""
-    small = exp(negative(absolute(margin)))
-    value = log(1.0 + small) - minimum(margin, 0.0)
-    return value, negative(target) * where(margin > 0.0, small, 1.0) / (1.0 + small)
+def _near_bend(distance: Real, rounding: Rounding) -> Real:
+    """A step may carry a row into a bend, so Newton's method has to feel it from afar."""
+    nearness = 1.0 / (absolute(distance) + (rounding.width or 1.0))
+    return (0.2 * rounding.width * nearness + 0.5 * rounding.damping) * nearness
 
 
 @inline
-def loss_and_slope(
-    loss: int, epsilon: Real, rounding: float, target: Real, prediction: Real
-) -> tuple[Real, Real]:
+def loss_terms(
+    loss: int, epsilon: Real, rounding: Rounding, target: Real, prediction: Real
+) -> tuple[Real, Real, Real]:
+    """The value, its slope by the prediction, and the curvature that Newton steps go by."""
     error = prediction - target
-    if loss == Loss.squared_error:
-        return 0.5 * error * error, error
-    if loss == Loss.huber:
-        if rounding > 0.0:
-            limit = maximum(epsilon, rounding)
-            value, slope = _huber(error, limit)
-            return value * epsilon / limit, slope * epsilon / limit
-        return _huber(error, epsilon)
-    if loss == Loss.log_loss:
-        return _logistic(target, target * prediction)
+    one = filled(error, 1.0)
+    if loss == SQUARED_ERROR:
+        return 0.5 * error * error, error, one
+    if loss == HUBER:
+        if rounding.width == 0.0:
+            return _huber(error, epsilon * one, one)
+        limit = maximum(epsilon * one, rounding.width)
+        value, slope, curvature = _huber(error, limit, epsilon / limit)
+        return value, slope, maximum(curvature, epsilon * _near_bend(error, rounding))
+    if loss == LOG_LOSS:  # log(1 + exp(-margin)), in a form that cannot overflow
+        margin = target * prediction
+        small = exp(negative(absolute(margin)))
+        large = 1.0 / (1.0 + small)
+        miss = where(margin > 0.0, small, 1.0) * large
+        curvature = maximum(small * large * large, miss * _near_bend(margin, rounding))
+        return log(1.0 + small) - minimum(margin, 0.0), negative(target) * miss, curvature
 
     # The others charge for an excess over a free zone; `direction` is its slope outside the zone.
-    if loss == Loss.epsilon_insensitive or loss == Loss.squared_epsilon_insensitive:
-        excess = absolute(error) - epsilon
+    head_start = 0.5 * rounding.width  # centres the rounding on the corner
+    if loss == INSENSITIVE or loss == SQUARED_INSENSITIVE:
+        excess = absolute(error) - maximum(epsilon - head_start, 0.0)
         direction = where(excess > 0.0, where(error > 0.0, 1.0, -1.0), 0.0)
     else:
-        excess = (0.0 if loss == Loss.perceptron else 1.0) - target * prediction
+        excess = (0.0 if loss == PERCEPTRON else 1.0) + head_start - target * prediction
         direction = where(excess >= 0.0, negative(target), 0.0)
-    excess = maximum(excess, 0.0)
-    if loss == Loss.squared_epsilon_insensitive or loss == Loss.squared_hinge:
-        return excess * excess, 2.0 * direction * excess
-    if loss == Loss.modified_huber:
-        value, slope = _huber(excess, 2.0)
-        return 2.0 * value, 2.0 * direction * slope
-    if rounding > 0.0:
-        value, slope = _huber(excess, rounding)
-        return value / rounding, direction * slope / rounding
-    return excess, direction
-
-
-def curvature(loss: int) -> float:
-    """The largest second derivative; a corner counts as 1."""
-    squares = Loss.squared_epsilon_insensitive, Loss.squared_hinge, Loss.modified_huber
-    return 2.0 if loss in squares else 0.25 if loss == Loss.log_loss else 1.0
+    if loss == SQUARED_INSENSITIVE or loss == SQUARED_HINGE or loss == MODIFIED_HUBER:
+        reach, factor = 2.0 if loss == MODIFIED_HUBER else math.inf, 2.0
+    elif rounding.width != 0.0:
+        reach, factor = rounding.width, 1.0 / rounding.width
+    else:
+        return maximum(excess, 0.0), direction, 0.0 * one
+    value, slope, curvature = _huber(maximum(excess, 0.0), reach * one, factor * one)
+    curvature = maximum(absolute(direction) * curvature, _near_bend(excess - head_start, rounding))
+    return value, direction * slope, curvature

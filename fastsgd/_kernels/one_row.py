@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.losses import loss_and_slope
+from fastsgd._kernels.losses import SHARP, loss_terms
 from fastsgd._kernels.rows import DenseRows, dot
 from fastsgd._kernels.sgd import take_steps
 from fastsgd._kernels.state import Weights
@@ -62,14 +62,14 @@ def learn_row(
         loss, epsilon = int(item(state.loss, 0)), item(state.epsilon, 0)
         label = target_and_weight(examples, 0, 0.0)[0]
         prediction = dot(rows, 0, 0, weights, 0.0) + item(state.intercept, 0)
-        usual = loss_and_slope(loss, epsilon, 0.0, label, prediction)[0] <= limit
+        usual = loss_terms(loss, epsilon, SHARP, label, prediction)[0] <= limit
         usual &= item(state.loss_sum, 0) <= limit and math.isfinite(state.input_check)
         for column in range(n_columns):
             usual &= abs(weights[column]) <= numbers[LARGEST_WEIGHT]
         if not usual:
             return math.nan
         loss_sum += item(state.loss_sum, 0)
-        zero_loss = loss_and_slope(loss, epsilon, 0.0, label, 0.0)[0]
+        zero_loss = loss_terms(loss, epsilon, SHARP, label, 0.0)[0]
 
     for model in range(n_models):
         intercepts[model] = item(states[model].intercept, 0)

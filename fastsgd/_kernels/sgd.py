@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastsgd._kernels.examples import Examples, prefetch_target, target_and_weight
-from fastsgd._kernels.losses import loss_and_slope
+from fastsgd._kernels.losses import SHARP, loss_terms
 from fastsgd._kernels.penalties import shrink_factor
 from fastsgd._kernels.rows import dot, is_dense, prefetch_distance, squared_norm
 from fastsgd._kernels.schedules import DECAYS_AT_ONCE, Rule, decay, fill_decays, fit_to_row
@@ -68,7 +68,7 @@ def take_steps(
             prefetch_target(examples, ahead, lanes)
 
             target, weight = target_and_weight(examples, row, lanes)
-            value, slope = loss_and_slope(loss, epsilon, 0.0, target, scale * row_dot + intercept)
+            value, slope, _ = loss_terms(loss, epsilon, SHARP, target, scale * row_dot + intercept)
             if weight != 0.0:
                 rows_counted += 1.0
                 loss_sum += value

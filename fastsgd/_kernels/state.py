@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.losses import SQUARED_ERROR
 from fastsgd._kernels.schedules import DECAYS_AT_ONCE, Rule
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 
@@ -18,7 +18,7 @@ LANES = 16
 class Recipe(NamedTuple):
     """One model's settings. Models that share a pass have the same `loss` and `rule`."""
 
-    loss: int = Loss.squared_error.value
+    loss: int = SQUARED_ERROR
     epsilon: float = 0.0
     l1: float = 0.0
     l2: float = 0.0

@@ -1,48 +1,84 @@
-"""Whether the optimum predicts unseen rows better than the plain fit, by cross-validation."""
+"""Whether a model that fits the training rows better also predicts unseen rows better."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data.targets import Floats
-from fastsgd._safeguard.objective import Task
-from fastsgd._safeguard.solver import optimum
-
-Retrain = Callable[[NDArray[np.bool_]], Floats]
-"""Repeats the plain run without the rows in a mask, and without the caller's random generator."""
+from fastsgd._data.statistics import target_moments
+from fastsgd._data.table import Table
+from fastsgd._safeguard.task import Candidate, Task
+from fastsgd._simd.loads import Floats
 
 _FOLDS = 5
-_ROWS_PER_COLUMN_TO_TRUST = 40  # the optimum then overfits by less than any rescue gains
-_DECISIVE_ERRORS = 4.0
+_OPTIMISM = 2.5  # times columns / spare rows; theory says 2 for least squares on tame rows
+_DECISIVE_ERRORS, _DECISIVE_ROWS = 2.5, 100
+_LARGEST_ROW_GAIN = 20.0  # in constant's losses: one far-out row must not decide
 
 
-def optimum_generalises(task: Task, plain: Floats, retrain: Retrain, needs_proof: bool) -> bool:
-    """With `needs_proof` the gain has to exceed its standard error; without, a tie is enough."""
-    table = task.objectives[0].table
-    if table.n_rows >= _ROWS_PER_COLUMN_TO_TRUST * table.n_columns:
+def predicts_better(
+    task: Task, best: Floats, own: Task, candidate: Candidate, needed: float = 0.0
+) -> bool:
+    """Whether `best`, the optimum of `task`, beats a candidate that was fitted to `own`.
+
+    It has to gain `needed`, as a share of the constant's loss, or else a standard error;
+    against an unstable run, any gain will do.
+    """
+    unpenalised = task.changed(l1=0.0, l2=0.0)
+    spare = unpenalised.value(candidate.thetas) - unpenalised.value(best) - needed * task.scale
+    if not isinstance(task.table, Table):
+        return not spare <= 0
+    if spare > _chance_gain(task) * task.scale or not task.scale:
         return True
-    if table.n_rows < _FOLDS:
-        return not needs_proof
-    folds = np.random.default_rng(0).permutation(table.n_rows) % _FOLDS
-    plain_errors, fold_gains = task.row_errors(plain), []
-    for fold in range(_FOLDS):
-        held_out = folds == fold
-        seen, unseen = task.subset(np.flatnonzero(~held_out)), task.subset(np.flatnonzero(held_out))
-        # A repeat is luckier or unluckier than the run being judged, so it only says how much worse
-        # that run would do on rows it had not seen. If the repeat blows up, it says nothing.
-        repeat = retrain(held_out)
-        training_error = seen.row_errors(repeat).mean()
-        expected = plain_errors[held_out]
-        if training_error <= 2 * plain_errors.mean():
-            expected = unseen.row_errors(repeat) + (plain_errors.mean() - training_error)
-        try:
-            fold_gains.append(expected - unseen.row_errors(optimum(seen, rough=True)))
-        except FloatingPointError:  # all the weight was in this fold
-            return not needs_proof
-        gains = np.concatenate(fold_gains)
-        gain, standard_error = gains.mean(), gains.std() / math.sqrt(gains.size)
-        if gains.size >= 100 and abs(gain) > _DECISIVE_ERRORS * standard_error:
+    # Stopping after steps of so much in all holds weights back about as this penalty does.
+    stand_in = own.changed(l2=own.objectives[0].l2 + 1 / (candidate.travel + 1e-150))
+    task, stand_in = task.only(candidate.examined), stand_in.only(candidate.examined)
+    thetas = [candidate.thetas[number] for number in candidate.examined]
+    gain, bar = -math.inf, needed * task.scale
+    for gains in _cross_validate(task, stand_in, thetas, candidate.validation):
+        gain, error = gains.mean(), gains.std() / math.sqrt(gains.size)
+        bar = needed * task.scale or (0.0 if candidate.overshot else error)
+        if gains.size >= _DECISIVE_ROWS and abs(gain - bar) > _DECISIVE_ERRORS * error:
             break
-    return bool(gain > standard_error if needs_proof else gain >= 0)
+    return bool(gain > bar)
+
+
+def _chance_gain(task: Task) -> float:
+    """The most that fitting noise could gain."""
+    targets = [target_moments(objective.table) for objective in task.objectives]
+    n_rows, n_columns = targets[0].effective_rows, task.table.n_columns
+    if task.has_classes:  # a rare class has that many fewer
+        n_rows *= sum(each.variance for each in targets) / len(targets)
+    return _OPTIMISM * n_columns / (n_rows - n_columns) if n_rows > n_columns else math.inf
+
+
+def _row_losses(task: Task, thetas: Sequence[Floats] | Floats) -> Floats:
+    return np.sum(
+        [o.row_losses(theta) for o, theta in zip(task.objectives, thetas, strict=True)], 0
+    )
+
+
+def _cross_validate(
+    task: Task, rival: Task, thetas: Sequence[Floats], validation: NDArray[np.bool_]
+) -> Iterator[Floats]:
+    """After each fold, what the optimum of `task` has gained over `thetas` on each unseen row.
+
+    `thetas` have not seen the `validation` rows, if there are any. On other rows, the optimum of
+    `rival` stands in to tell how much worse they would do had they not seen them.
+    """
+    n_rows, losses = task.table.n_rows, _row_losses(task, thetas)
+    folds = np.random.default_rng(0).permutation(n_rows) % _FOLDS
+    if validation.size:
+        folds[validation] = -1
+    gains, largest = np.empty(0), _LARGEST_ROW_GAIN * task.scale
+    for fold in np.unique(folds) if n_rows > 1 else ():
+        seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        test, expected = task.subset(unseen), losses[unseen]
+        if fold >= 0:
+            stand_in = (train := rival.subset(seen)).optimum(is_rough=True)
+            handicap = losses[seen].mean() - _row_losses(train, stand_in).mean()
+            expected = _row_losses(test, stand_in) + handicap
+        gained = expected - _row_losses(test, task.subset(seen).optimum(is_rough=True))
+        gains = np.append(gains, gained.clip(-largest, largest))
+        yield gains

@@ -7,9 +7,9 @@ import numpy as np
 from fastsgd._data import passes
 from fastsgd._data.statistics import WIDEST_FOR_COVARIANCE, covariance, moments, target_moments
 from fastsgd._data.table import Summable
-from fastsgd._data.targets import Floats
-from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.losses import LOSSES, SHARP
 from fastsgd._kernels.state import Recipe
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.sgd import Model
 
 
@@ -31,13 +31,13 @@ class Scaling(NamedTuple):
             bool(recipe.intercept_rate),
             table.n_columns <= WIDEST_FOR_COVARIANCE,
         )
-        (weight, mean, variance), products = moments(table), None
-        _, target_mean, target_variance = target_moments(table)
-        if is_narrow and recipe.loss == Loss.squared_error and not (recipe.l1 or is_class):
+        (weight, _, mean, variance), products = moments(table), None
+        _, _, target_mean, target_variance = target_moments(table)
+        if is_narrow and LOSSES[recipe.loss].is_quadratic and not (recipe.l1 or is_class):
             mean_model = np.append(np.zeros_like(mean), target_mean)
-            gradient = table.total(passes.loss_sums, recipe.loss, 0.0, mean_model, 0.0, True)[
-                passes.GRADIENT
-            ]
+            gradient = table.total(
+                passes.loss_sums, recipe.loss, 0.0, mean_model, SHARP, True
+            ).gradient
             products = np.column_stack(
                 [covariance(table), (gradient[-1] * mean - gradient[:-1]) / weight]
             )

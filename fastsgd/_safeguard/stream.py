@@ -13,16 +13,15 @@ import numpy as np
 from fastsgd._data import passes
 from fastsgd._data.features import as_rows
 from fastsgd._data.table import Table
-from fastsgd._data.targets import Floats
 from fastsgd._data.views import read_only
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import NO_CLASS, Examples
-from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.losses import HUBER, INSENSITIVE
 from fastsgd._kernels.rows import SparseRows
 from fastsgd._kernels.schedules import Rule
 from fastsgd._kernels.state import Recipe, Status
 from fastsgd._safeguard.scaling import Scaling
-from fastsgd._safeguard.verdict import typical_loss
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.sgd import Model, Run, train
 from fastsgd._solvers.shuffles import permutation, repeated_shuffle
 
@@ -32,8 +31,17 @@ LOSS_FACTOR = 10.0
 CLASS_LOSS_LIMIT = 1e12
 """A classifier's scores have no natural size, so only a runaway loss counts."""
 
+_ZERO_MODEL = np.zeros(1)
 _RATE, _POWER = 0.1, 0.25
 _STEP_CAP = 0.5  # half of the step that fits a row exactly, so that no loss overshoots
+
+
+def typical_loss(table: Table, recipe: Recipe, theta: Floats = _ZERO_MODEL) -> float:
+    """The loss of `theta`, averaged by weight."""
+    sums = table.total(
+        passes.loss_sums, recipe.loss, recipe.epsilon, theta, threaded=theta.size > 1
+    )
+    return sums.loss / sums.weight if sums.weight else 0.0
 
 
 def has_blown_up(table: Table, recipe: Recipe, run: Run, zero_loss: float) -> bool:
@@ -48,9 +56,9 @@ def has_blown_up(table: Table, recipe: Recipe, run: Run, zero_loss: float) -> bo
 def _scale_free(recipe: Recipe, scaling: Scaling, is_class: bool) -> Recipe:
     # Where the slope does not grow with the error, the step has to carry the target's scale.
     target_spread, unit = math.sqrt(scaling.target_variance), 1.0
-    if recipe.loss == Loss.epsilon_insensitive and not is_class:
+    if recipe.loss == INSENSITIVE and not is_class:
         unit = target_spread or 1.0
-    elif recipe.loss == Loss.huber and recipe.epsilon and not is_class:
+    elif recipe.loss == HUBER and recipe.epsilon and not is_class:
         unit = max(target_spread / recipe.epsilon, 1.0)
     # The widest column's penalty: exact if all share a scale, and otherwise on the light side.
     widest = scaling.spread.max() or 1.0

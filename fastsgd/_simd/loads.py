@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from fastsgd._simd.vectors import (
     DOUBLE,
@@ -21,6 +22,8 @@ from fastsgd._simd.vectors import (
     real_type,
     shaped,
 )
+
+Floats = NDArray[np.float64]
 
 CACHE_LINE = 64
 _BYTES = ir.IntType(8).as_pointer()

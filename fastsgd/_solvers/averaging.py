@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastsgd._data.table import Table
-from fastsgd._data.targets import Floats
 from fastsgd._kernels.epochs import judge_score
 from fastsgd._kernels.state import Recipe, Status
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.sgd import Model, Run, Watcher, initial_states, train
 from fastsgd._solvers.shuffles import repeated_shuffle
 

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastsgd._data import passes
-from fastsgd._data.passes import GRADIENT, LOSS
 from fastsgd._data.statistics import gram
 from fastsgd._data.table import Summable, Table
-from fastsgd._data.targets import Floats
 from fastsgd._data.views import read_only
 from fastsgd._kernels.descent import as_panels, relax
-from fastsgd._kernels.losses import Loss
+from fastsgd._kernels.losses import SHARP, SQUARED_ERROR
 from fastsgd._kernels.rows import padded
 from fastsgd._kernels.state import Status
-from fastsgd._simd.loads import aligned_zeros
+from fastsgd._simd.loads import Floats, aligned_zeros
 from fastsgd._solvers.sgd import Model, Run
 from fastsgd._threads import BLOCK_ENTRIES, blocks
 
@@ -84,9 +82,9 @@ class Descent:
         # On a quadratic, a loss that rises at all still does so at the end.
         rose = bool(changes[-1] > 1e-12 * error)
         changes[0] += error
-        return Run(
-            Model(theta), status, (changes.cumsum() / (2 * part.n_rows)).clip(min=0.0), rose, rose
-        )
+        losses = (changes.cumsum() / (2 * part.n_rows)).clip(min=0.0)
+        travel = self._rate * part.n_rows * losses.size
+        return Run(Model(theta), status, losses, rose, rose, travel=travel)
 
     def _step_on_rows(self, part: Any, gradient: Floats, total: Floats) -> Floats:
         """One step, by a pass over X. Returns the change of the summed squared error."""
@@ -99,8 +97,8 @@ class Descent:
 
 def _error_and_gradient(part: Summable, theta: Floats) -> tuple[float, Floats]:
     """The summed squared error, and Aᵀ(Aθ - y)."""
-    sums = part.total(passes.loss_sums, Loss.squared_error.value, 0.0, theta, 0.0, True)
-    return 2 * sums[LOSS], sums[GRADIENT]
+    sums = part.total(passes.loss_sums, SQUARED_ERROR, 0.0, theta, SHARP, True)
+    return 2 * sums.loss, sums.gradient
 
 
 def _row_products(table: Any) -> Floats:

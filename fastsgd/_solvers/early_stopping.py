@@ -10,8 +10,8 @@ from fastsgd import _messages
 from fastsgd._data import passes
 from fastsgd._data.features import require_finite
 from fastsgd._data.table import Table
-from fastsgd._data.targets import Floats
 from fastsgd._kernels.examples import NO_CLASS
+from fastsgd._simd.loads import Floats
 
 
 def hold_out(table: Any, splitter: Any) -> NDArray[np.bool_]:

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fastsgd._data.features import require_finite
-from fastsgd._data.targets import Floats
 from fastsgd._kernels.epochs import judge_score, run_epochs, settle_l1
 from fastsgd._kernels.examples import Examples
-from fastsgd._kernels.losses import curvature
+from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.rows import SparseRows, padded
 from fastsgd._kernels.schedules import Rule
 from fastsgd._kernels.state import LANES, START_FIELDS, STATE_DTYPES, Recipe, Status, Weights
-from fastsgd._simd.loads import aligned_zeros
+from fastsgd._simd.loads import Floats, aligned_zeros
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from fastsgd._solvers.shuffles import Shuffle
 from fastsgd._threads import check_cancelled
@@ -57,6 +56,18 @@ class Run:
     objective: float = math.nan  # of the last epoch
     validation_scores: Floats | None = None
     is_approximate: bool = False  # it only imitates a sequential run
+    travel: float = math.inf  # the sum of all step sizes
+
+    def is_ruined(self, largest: float = math.inf) -> bool:
+        """`largest` is the first number that the published type cannot hold."""
+        failed = self.status in (Status.overflowed, Status.abandoned)
+        return failed or not all_below(self.model.published, largest)
+
+
+def all_below(values: Floats, largest: float) -> bool:
+    """In size; NaN is not. The sum of squares usually settles it in one pass."""
+    flat = values.ravel()
+    return bool(math.sqrt(np.einsum("i,i", flat, flat)) < largest or np.abs(flat).max() < largest)
 
 
 class Watcher(Protocol):
@@ -64,6 +75,14 @@ class Watcher(Protocol):
 
     def epochs_ended(self, count: int, run: Run | None) -> None:
         """`run` is the run so far, for a watcher of every epoch."""
+
+
+def _travel(recipe: Recipe, steps: float) -> float:
+    """The integral of the schedule."""
+    growth, rest = np.log1p(steps / recipe.offset), 1 - recipe.power
+    if not rest:
+        return recipe.rate * growth
+    return recipe.rate * np.power(recipe.offset, rest) * np.expm1(rest * growth) / rest
 
 
 def shared_passes(n_models: int, n_columns: int) -> list[range]:
@@ -158,8 +177,9 @@ class _Trainer:
         losses = self.losses[0] if len(self.losses) == 1 else np.concatenate(self.losses)
         run = Run(model, Status(int(state["status"][lane])), losses[:, lane].copy())
         run.objective = state["objective"][lane]
+        run.travel = _travel(recipe, model.steps)
         if recipe.rule == Rule.plain:
-            stable = 2.0 / curvature(recipe.loss)
+            stable = 2.0 / LOSSES[recipe.loss].curvature
             run.overshot = bool(state["overshoot"][lane] > stable)
         if run.overshot:
             final_rate = state["rate"][lane] * (model.steps + recipe.offset) ** -recipe.power

@@ -1,0 +1,1 @@
+"""The yardstick: default settings on real tables and texts, beside scikit-learn and the optimum."""

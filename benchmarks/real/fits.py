@@ -1,0 +1,143 @@
+"""Default fits: their held-out quality and their time."""
+
+import statistics
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn import linear_model
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastsgd
+from benchmarks.real import exact
+from benchmarks.real.quality import SHORT, losses_for, measures, scores_of
+
+OURS, PLAIN, PEER, EXACT = "fastsgd", "plain", "scikit-learn", "exact"
+_SECONDS_TO_FILL, _MOST_ROUNDS = 0.05, 5
+
+
+def estimator(library, task, loss, **settings):
+    name = "SGDClassifier" if task.has_classes else "SGDRegressor"
+    return getattr(library, name)(loss, **{"random_state": 0, **settings})
+
+
+def _direct_solver(task):
+    model = linear_model.LogisticRegression() if task.has_classes else linear_model.Ridge()
+    return make_pipeline(StandardScaler(with_mean=not sp.issparse(task.X)), model)
+
+
+def median_seconds(calls):
+    """Each call's median time over interleaved rounds; slow calls get one round."""
+    times, started = {side: [] for side in calls}, time.perf_counter()
+    for _ in range(_MOST_ROUNDS):
+        for side, call in calls.items():
+            before = time.perf_counter()
+            call()
+            times[side].append(time.perf_counter() - before)
+        if time.perf_counter() - started > _SECONDS_TO_FILL * len(calls):
+            break
+    return {side: statistics.median(each) for side, each in times.items()}
+
+
+def records(task, is_timed=True):
+    """A line for each loss, with and without early stopping."""
+    train, (X_test, y_test) = task.split()
+    for loss in losses_for(task):
+        best = exact.scores(loss, *train, X_test, task.has_classes)
+        for early_stopping in False, True:
+            settings = {"task": task, "loss": loss, "early_stopping": early_stopping}
+            models = {
+                OURS: estimator(fastsgd, **settings),
+                PLAIN: estimator(fastsgd, **settings, safeguard=False),
+                PEER: estimator(linear_model, **settings),
+                EXACT: _direct_solver(task),
+            }
+            with warnings.catch_warnings(action="ignore"):
+                scores = {s: scores_of(models[s].fit(*train), X_test) for s in (OURS, PLAIN, PEER)}
+                calls = {side: lambda m=model: m.fit(*train) for side, model in models.items()}
+                seconds = median_seconds(calls) if is_timed else {}
+            yield {
+                "task": task.name,
+                "form": task.form,
+                "kind": task.kind,
+                "shape": "{:,} x {:,}".format(*train[0].shape),
+                "loss": loss,
+                "early stopping": early_stopping,
+                "rescued": models[OURS].rescued_,
+                "is plain": np.array_equal(scores[OURS], scores[PLAIN]),
+                **{f"{side} seconds": value for side, value in seconds.items()},
+                **{
+                    f"{side} {name}": value
+                    for side, each in {**scores, EXACT: best}.items()
+                    for name, value in measures(loss, y_test, each).items()
+                },
+            }
+
+
+def is_wrong(results, side):
+    return results[f"{side} quality"] < results[f"{EXACT} quality"] - SHORT
+
+
+def _quality(results):
+    return pd.Series(
+        {
+            "fits": len(results),
+            "wrong": f"{is_wrong(results, OURS).mean():.1%}",
+            "wrong in scikit-learn": f"{is_wrong(results, PEER).mean():.1%}",
+            "rescued": f"{results.rescued.mean():.0%}",
+        }
+    )
+
+
+def _medians(results):
+    return pd.Series(
+        {
+            name: " / ".join(
+                f"{results[f'{side} {name}'].median():.3g}" for side in (OURS, PEER, EXACT)
+            ).replace("nan / nan / nan", "")
+            for name in ("R²", "accuracy", "AUC", "log loss")
+        }
+    )
+
+
+def _spread(ratios):
+    return f"{statistics.geometric_mean(ratios):.1f}x ({ratios.min():.1f}x)" if len(ratios) else ""
+
+
+def _cost(results):
+    ours, plain, peer, direct = (results[f"{s} seconds"] for s in (OURS, PLAIN, PEER, EXACT))
+    kept, check = ~results.rescued, ours - plain
+    return pd.Series(
+        {
+            "unrescued, against scikit-learn": _spread((peer / ours)[kept]),
+            "the check's median share": f"{(check / plain)[kept].median():.0%}",
+            "checks within a third or 50 µs": f"{(check <= (plain / 3).clip(50e-6))[kept].mean():.0%}",
+            "rescued, against scikit-learn plus a solver": _spread(((peer + direct) / ours)[~kept]),
+        }
+    )
+
+
+def tables(results):
+    """{title: frame}"""
+    results = results.assign(
+        data=results.form.where(results.form.isin(["raw", "standardised"]), "text")
+    )
+    by_data = results.groupby(["loss", "data"], sort=False)
+    is_worse = results[f"{OURS} quality"] < results[f"{PEER} quality"] - SHORT
+    listed = ["task", "form", "shape", "loss", "early stopping", "rescued"]
+    listed += [f"{side} quality" for side in (OURS, PEER, EXACT)]
+    return {
+        "Wrong and rescued fits": results.groupby(["loss", "early stopping"], sort=False)
+        .apply(_quality)
+        .reset_index(),
+        "Median held-out scores: fastsgd / scikit-learn / exact": by_data.apply(
+            _medians
+        ).reset_index(),
+        "Speed-ups: geometric mean (lowest)": by_data.apply(_cost).reset_index(),
+        "Every wrong fit, and every rescue that is as far below scikit-learn": results.loc[
+            is_wrong(results, OURS) | (is_worse & results.rescued), listed
+        ],
+    }

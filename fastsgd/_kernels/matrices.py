@@ -1,0 +1,76 @@
+"""Symmetric matrices of up to some hundred columns: flat, padded, and kept in the lower triangle.
+
+At this size a call into BLAS costs more than the arithmetic, and its results depend on its threads.
+"""
+
+import math
+
+from fastsgd._simd.jit import inline, kernel
+from fastsgd._simd.loads import Floats, item, load, load_up_to, store
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, collapse, column_run, opaque
+
+_RIDGE = 1e-12  # of the diagonal, for dependent columns
+
+
+@inline
+def add_outer_products(lines: Floats, count: int, side: int, matrix: Floats) -> None:
+    """matrix += linesᵀ · lines, in tiles of four by one vector that stay in registers."""
+    for i in range(0, side, 4):
+        for j in range(0, i + 1, COLUMNS_AT_ONCE):
+            a = b = c = d = column_run(0.0)
+            line = 0
+            while line < count * side:
+                x = load(lines, line + j, a)
+                a += item(lines, line + i) * x
+                b += item(lines, line + i + 1) * x
+                c += item(lines, line + i + 2) * x
+                d += item(lines, line + i + 3) * x
+                line = opaque(line + side)
+            at = i * side + j
+            store(matrix, at, load(matrix, at, a) + a)
+            store(matrix, at + side, load(matrix, at + side, a) + b)
+            store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + c)
+            store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + d)
+
+
+@inline
+def _dot(first: Floats, at: int, second: Floats, other: int, count: int) -> float:
+    total, done = column_run(0.0), 0
+    while done < count:
+        left = count - done
+        total += load_up_to(first, at + done, left, total) * load(second, other + done, total)
+        done = opaque(done + COLUMNS_AT_ONCE)
+    return collapse(total, 0.0)
+
+
+@kernel
+def newton_direction(
+    matrix: Floats, diagonal: Floats, offsets: Floats, gradient: Floats, direction: Floats
+) -> None:
+    """Solve (matrix + diagonal) · direction = gradient, for the matrix of rows plus `offsets`.
+
+    The matrix is left as its Cholesky factor, with the pivots inverted. An empty `diagonal` says
+    that it already is. A variable with no curvature, or with infinite, stays where it is.
+    """
+    side, size = offsets.size, gradient.size
+    for i in range(diagonal.size):
+        for j in range(i):
+            rest = item(matrix, i * side + j) - _dot(matrix, i * side, matrix, j * side, j)
+            store(matrix, i * side + j, rest * item(matrix, j * side + j))
+        own = item(matrix, i * side + i) + item(diagonal, i)
+        pivot = max(own - _dot(matrix, i * side, matrix, i * side, i), 0.0) + _RIDGE * own
+        store(matrix, i * side + i, 1.0 / math.sqrt(pivot) if pivot > 0.0 else 0.0)
+
+    last = size - 1
+    for i in range(size):
+        shifted = item(gradient, i) + (item(offsets, i) * item(gradient, last) if i < last else 0.0)
+        rest = shifted - _dot(direction, 0, matrix, i * side, i)
+        store(direction, i, rest * item(matrix, i * side + i))
+    for i in range(last, -1, -1):
+        solved = item(direction, i) * item(matrix, i * side + i)
+        store(direction, i, solved)
+        j = 0
+        while j < i:
+            store(direction, j, item(direction, j) - solved * item(matrix, i * side + j))
+            j = opaque(j + 1)
+    store(direction, last, item(direction, last) + _dot(direction, 0, offsets, 0, last))

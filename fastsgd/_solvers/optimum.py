@@ -1,0 +1,229 @@
+"""The optimum of an objective, from sums over rows alone.
+
+Each step goes along the gradient times an inverse curvature. On narrow tables that is the Hessian's
+(Newton's method); on wide ones it starts from the columns' variances. While it is not taken anew,
+the last few steps correct it (L-BFGS). Either way the columns' units and offsets drop out, so X is
+never scaled, copied or densified. Corners of the loss and the penalty are rounded, ever less.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsgd._data.passes import NOTHING, Moments
+from fastsgd._kernels.losses import LOSSES, Rounding
+from fastsgd._kernels.matrices import newton_direction
+from fastsgd._kernels.rows import padded
+from fastsgd._simd.loads import Floats
+from fastsgd._solvers.objective import Objective, inner
+from fastsgd._threads import check_cancelled
+
+WIDEST_FOR_HESSIAN = 1024
+# Corners are rounded over shares of a typical error; the last costs an eighth of its size at most.
+_WIDEST_SHARE, _NARROWEST_SHARE, _NARROWEST_L1_SHARE, _NARROWING = 1.5, 0.015, 1.5e-4, 10.0
+# Shares of the constant's loss. Where Newton's method converges quadratically, digits are cheap.
+_FINE_TOLERANCE, _TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 3e-4, 3e-3
+_SEPARATED = 1e-3  # below this, classes gain nothing but ever larger weights
+_MOST_STEPS, _MOST_HALVINGS, _REMEMBERED_STEPS = 1000, 40, 6
+_PATIENCE = 30.0
+# Nanoseconds, to weigh a Hessian against passes over the rows.
+_CALL, _ROW, _DENSE_ENTRY, _SPARSE_ENTRY, _PRODUCT = 20_000, 8.0, 0.3, 2.0, 0.03
+
+
+class Progress(NamedTuple):
+    theta: Floats
+    value: float
+    expected_gain: float  # of all further steps
+    knows_hessian: bool
+
+
+class _Point(NamedTuple):
+    theta: Floats
+    value: float
+    gradient: Floats
+    stiffness: Floats  # the penalty's second derivatives; infinite for what must not move
+    curvature: float  # the loss's mean second derivative
+    hessian: Floats  # of the summed loss; may be empty
+
+
+def hessian_cost(objective: Objective) -> float:
+    """In passes over the rows."""
+    table, side = objective.table, objective.table.n_columns + 1
+    if side > WIDEST_FOR_HESSIAN:
+        return math.inf
+    entry = _SPARSE_ENTRY if table.is_sparse else _DENSE_ENTRY
+    one_pass = _CALL + table.n_rows * (_ROW + entry * table.row_entries)
+    return _PRODUCT * side * side * (table.n_rows + side) / one_pass
+
+
+class Search:
+    """`patience` is the most passes that a first Hessian may cost; a dearer one waits until as many
+    steps have been taken."""
+
+    def __init__(self, objective: Objective, columns: Moments, patience: float = _PATIENCE) -> None:
+        self._objective, self._n_rows = objective, objective.table.n_rows
+        self._l1, self._l2 = objective.l1 * objective.units, objective.l2 * objective.units**2
+        self._damping = 0.1 if LOSSES[objective.loss].has_corner else 0.01
+        centre, self._variance = columns.mean, columns.variance
+        self._stiffness = np.zeros(centre.size + 1)
+        if objective.fixed_intercept is not None:
+            centre, self._variance = 0 * centre, self._variance + centre**2
+            self._stiffness[-1] = np.inf
+        self._stiffness[:-1] = np.where(self._variance, self._l2, np.inf)
+        self._offsets = np.zeros(padded(centre.size + 1))
+        np.negative(centre, out=self._offsets[: centre.size])
+        self._offsets[centre.size] = 1.0
+
+        self._hessian_cost = hessian_cost(objective)
+        self._steps_to_hessian = self._hessian_cost * (self._hessian_cost > patience)
+        self._factor = NOTHING
+        self._history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_REMEMBERED_STEPS)
+
+    def descend(self, theta: Floats, share: float) -> Iterator[Progress]:
+        """Ever better models, with corners rounded over `share` of a typical error."""
+        self._history.clear()
+        here = self._evaluate(theta, share)
+        for steps in range(_MOST_STEPS):
+            direction = self._direction(here)
+            fall = inner(here.gradient, direction)
+            gain = min(self._expected_gain(here, fall, steps), here.value)
+            yield Progress(here.theta, here.value, gain, self._factor.size > 0)
+            there = self._step(here, direction, fall, share)
+            if there is None:
+                return
+            if not there.hessian.size:
+                move, change = there.theta - here.theta, there.gradient - here.gradient
+                if (product := inner(move, change)) > 0:
+                    self._history.append((move, change, product))
+            here = there
+
+    def _expected_gain(self, point: _Point, fall: float, steps: int) -> float:
+        """A damped Hessian sees too little of what is left, and variances alone far too little."""
+        if self._factor.size:
+            return (1 + 5 * self._damping) * fall / 2
+        blindness, gradient = 9 + 30 / (steps + 1) ** 2, point.gradient
+        if isinstance(self._l2, float) and self._l2:  # no direction is flatter than the penalty
+            by_intercept = gradient[-1] ** 2 / (point.curvature + point.stiffness[-1] + 1e-300)
+            by_weights = inner(gradient[:-1], gradient[:-1]) / self._l2
+            return min(blindness * fall, by_weights + blindness * by_intercept) / 2
+        return blindness * fall / 2
+
+    def _step(self, here: _Point, direction: Floats, fall: float, share: float) -> _Point | None:
+        """Backtrack, by parabolas, to a point that is lower."""
+        length = 1.0
+        for _ in range(_MOST_HALVINGS if 0 < fall < math.inf else 0):
+            there = self._evaluate(here.theta - length * direction, share)
+            excess = there.value - here.value + length * fall
+            if excess < 0.99 * length * fall:
+                change = 4.0 if length < 1 else 1 / 3 if excess < fall / 2 else 1.0
+                self._damping = min(change * self._damping, 1.0)
+                return there
+            length *= min(max(0.05, length * fall / (2 * excess)), 0.5)
+        return None
+
+    def _evaluate(self, theta: Floats, share: float) -> _Point:
+        check_cancelled()
+        objective, record = self._objective, LOSSES[self._objective.loss]
+        width = share * objective.constant.typical_error if record.has_corner else 0.0
+        is_final = self._factor.size and record.is_quadratic and not objective.l1
+        offsets = self._offsets if self._steps_to_hessian <= 1 and not is_final else NOTHING
+        self._steps_to_hessian -= 1
+        sums = objective.sums(theta, Rounding(width, self._damping), True, offsets)
+
+        pull, stiffness = np.zeros(theta.size), self._stiffness
+        np.multiply(self._l2, theta[:-1], out=pull[:-1])
+        value = sums.loss / self._n_rows + inner(pull, theta) / 2
+        if objective.l1:
+            corners = self._l1_corners(share)
+            sizes = np.hypot(theta[:-1], corners)
+            value += (self._l1 * (sizes - corners)).sum()
+            pull[:-1] += self._l1 * theta[:-1] / sizes
+            stiffness = stiffness.copy()
+            stiffness[:-1] += self._l1 / sizes * np.maximum((corners / sizes) ** 2, self._damping)
+        pull += sums.gradient / self._n_rows
+        curvature = sums.curvature / self._n_rows
+        return _Point(theta, value, pull, stiffness, curvature, sums.hessian)
+
+    def _l1_corners(self, share: float) -> Floats:
+        """Weights this small barely show, either in the predictions or in the penalty."""
+        constant = self._objective.constant
+        by_penalty = self._l1 * math.sqrt(self._variance.size) / constant.value
+        return share / np.maximum(np.sqrt(self._variance) / constant.typical_error, by_penalty)
+
+    def _direction(self, point: _Point) -> Floats:
+        if point.hessian.size:
+            self._factor, self._steps_to_hessian = point.hessian, self._hessian_cost
+            self._history.clear()
+            return self._solve(point, point.gradient, point.stiffness * self._n_rows)
+        rest, shares = point.gradient, []
+        for move, change, product in reversed(self._history):
+            shares.append(inner(move, rest) / product)
+            rest = rest - shares[-1] * change
+        direction = self._solve(point, rest)
+        if self._history and not self._factor.size:
+            _, change, product = self._history[-1]
+            direction *= product / (inner(change, self._solve(point, change)) or product)
+        for move, change, product in self._history:
+            direction += (shares.pop() - inner(change, direction) / product) * move
+        return direction
+
+    def _solve(self, point: _Point, gradient: Floats, diagonal: Floats = NOTHING) -> Floats:
+        """The inverse curvature times `gradient`. A `diagonal` completes a new Hessian."""
+        if self._factor.size:
+            direction = np.empty(gradient.size)
+            newton_direction(self._factor, diagonal, self._offsets, gradient, direction)
+            direction *= self._n_rows
+            return direction
+        offsets, curvature = self._offsets[: gradient.size - 1], point.curvature + 1e-300
+        direction = gradient.copy()
+        weights = direction[:-1]
+        weights += gradient[-1] * offsets
+        weights /= curvature * self._variance + point.stiffness[:-1]
+        direction[-1] = gradient[-1] / (curvature + point.stiffness[-1]) + inner(offsets, weights)
+        return direction
+
+    def minimum(self, is_rough: bool = False) -> Floats:
+        """The optimal theta; if rough, one good enough to tell whether a fit fell far short."""
+        objective, constant = self._objective, self._objective.constant
+        theta = np.zeros(self._stiffness.size)
+        fixed = objective.fixed_intercept
+        theta[-1] = constant.intercept if fixed is None else fixed
+        if not constant.value:
+            return theta
+        record, shares = LOSSES[objective.loss], self._shares()
+        floor = _SEPARATED * constant.value if record.needs_classes else 0.0
+        flat = theta
+        for stage, share in enumerate(shares[:1] if is_rough else shares):
+            if stage and record.has_corner and record.needs_classes:
+                # With a rare class the optimum may be the constant. Weights then shrink with the
+                # rounding, and only their direction, which ranks the rows, is left to preserve.
+                shrunk = flat + (theta - flat) * (share / shares[stage - 1])
+                theta = min(theta, shrunk, key=objective.value)
+            is_fine = share == shares[-1] and not (is_rough or record.has_corner)
+            coarseness = 1.0 if is_rough else min(share, 1.0)
+            tolerance = max(_TOLERANCE, _ROUGH_TOLERANCE * coarseness)
+            for progress in self.descend(theta, share):
+                theta = progress.theta
+                needed = _FINE_TOLERANCE if is_fine and progress.knows_hessian else tolerance
+                if not progress.expected_gain > needed * constant.value or progress.value < floor:
+                    break
+        return self._with_zeros(theta) if objective.l1 and not is_rough else theta
+
+    def _shares(self) -> list[float]:
+        objective, record = self._objective, LOSSES[self._objective.loss]
+        if not (record.has_corner or objective.l1):
+            return [0.0]
+        widest, narrowest = _WIDEST_SHARE, _NARROWEST_L1_SHARE if objective.l1 else _NARROWEST_SHARE
+        if record.has_corner and record.needs_classes:  # however rare a class, margins are ±1
+            widest = 2.0 / objective.constant.typical_error
+        count = max(round(math.log(widest / narrowest, _NARROWING)), 1)
+        return [widest * (narrowest / widest) ** (stage / count) for stage in range(count + 1)]
+
+    def _with_zeros(self, theta: Floats) -> Floats:
+        """The rounded L1 penalty leaves a weight that belongs at zero within a few corners of it."""
+        is_zero = np.abs(theta[:-1]) < 10 * self._l1_corners(_NARROWEST_L1_SHARE)
+        dropped = np.where(is_zero, theta[:-1], 0.0)
+        return theta - np.append(dropped, inner(self._offsets[: dropped.size], dropped))
