@@ -32,7 +32,7 @@ def table(name, target, has_classes=False, standardised=True):
 def test_a_slice_of_the_yardstick():
     names = np.random.default_rng(0).choice(tasks.table_names(), 25, replace=False)
     chosen = [task for name in names for task in tasks.tasks_of(name) if task.X.size < 100_000]
-    results = pd.DataFrame([line for task in chosen for line in fits.records(task, False)])
+    results = pd.DataFrame([line for task in chosen for line in fits.records(task, 1)])
     assert len(results) > 200
     assert fits.is_wrong(results, fits.PEER).mean() > 0.4
     wrong = fits.is_wrong(results, fits.OURS).groupby(results.loss == "hinge").mean()

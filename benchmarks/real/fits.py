@@ -2,7 +2,7 @@
 
 import statistics
 import time
-import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from benchmarks.real import exact
 from benchmarks.real.quality import SHORT, losses_for, measures, scores_of
 
 OURS, PLAIN, PEER, EXACT = "fastsgd", "plain", "scikit-learn", "exact"
-_SECONDS_TO_FILL, _MOST_ROUNDS = 0.05, 5
+_SLOW_SECONDS = 0.01
 
 
 def estimator(library, task, loss, **settings):
@@ -29,45 +29,46 @@ def _direct_solver(task):
     return make_pipeline(StandardScaler(with_mean=not sp.issparse(task.X)), model)
 
 
-def median_seconds(calls):
-    """Each call's median time over interleaved rounds; slow calls get one round."""
-    times, started = {side: [] for side in calls}, time.perf_counter()
-    for _ in range(_MOST_ROUNDS):
-        for side, call in calls.items():
-            before = time.perf_counter()
-            call()
-            times[side].append(time.perf_counter() - before)
-        if time.perf_counter() - started > _SECONDS_TO_FILL * len(calls):
-            break
-    return {side: statistics.median(each) for side, each in times.items()}
+def seconds_of(call):
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
 
 
-def records(task, is_timed=True):
+def _timed_fits(models, X, y, rounds):
+    """Each model's median time over interleaved rounds. Slow fits get one round."""
+    times = [{side: seconds_of(partial(model.fit, X, y)) for side, model in models.items()}]
+    if rounds > 1 and max(times[0].values()) < _SLOW_SECONDS:
+        times += [_timed_fits(models, X, y, 1) for _ in range(rounds - 1)]
+    return {side: statistics.median(each[side] for each in times) for side in models}
+
+
+def records(task, rounds=3):
     """A line for each loss, with and without early stopping."""
-    train, (X_test, y_test) = task.split()
+    (X, y), (X_test, y_test) = task.split()
+    # On a million columns this peer takes minutes, so it is spared the empty ones.
+    occupied = X[:, np.unique(X.indices)] if sp.issparse(X) else X
+    direct = _timed_fits({EXACT: _direct_solver(task)}, occupied, y, rounds)
     for loss in losses_for(task):
-        best = exact.scores(loss, *train, X_test, task.has_classes)
+        best = exact.scores(loss, X, y, X_test, task.has_classes)
         for early_stopping in False, True:
             settings = {"task": task, "loss": loss, "early_stopping": early_stopping}
             models = {
                 OURS: estimator(fastsgd, **settings),
                 PLAIN: estimator(fastsgd, **settings, safeguard=False),
                 PEER: estimator(linear_model, **settings),
-                EXACT: _direct_solver(task),
             }
-            with warnings.catch_warnings(action="ignore"):
-                scores = {s: scores_of(models[s].fit(*train), X_test) for s in (OURS, PLAIN, PEER)}
-                calls = {side: lambda m=model: m.fit(*train) for side, model in models.items()}
-                seconds = median_seconds(calls) if is_timed else {}
+            seconds = _timed_fits(models, X, y, rounds) | direct
+            scores = {side: scores_of(model, X_test) for side, model in models.items()}
             yield {
                 "task": task.name,
                 "form": task.form,
                 "kind": task.kind,
-                "shape": "{:,} x {:,}".format(*train[0].shape),
+                "shape": "{:,} x {:,}".format(*X.shape),
                 "loss": loss,
                 "early stopping": early_stopping,
                 "rescued": models[OURS].rescued_,
-                "is plain": np.array_equal(scores[OURS], scores[PLAIN]),
+                "is plain": np.array_equal(scores[OURS], scores.pop(PLAIN)),
                 **{f"{side} seconds": value for side, value in seconds.items()},
                 **{
                     f"{side} {name}": value
@@ -103,19 +104,22 @@ def _medians(results):
     )
 
 
-def _spread(ratios):
-    return f"{statistics.geometric_mean(ratios):.1f}x ({ratios.min():.1f}x)" if len(ratios) else ""
+def spread(ratios):
+    if not len(ratios):
+        return ""
+    return f"{statistics.geometric_mean(ratios):.1f}x, {ratios.min():.1f}x, {sum(ratios < 1)}"
 
 
 def _cost(results):
     ours, plain, peer, direct = (results[f"{s} seconds"] for s in (OURS, PLAIN, PEER, EXACT))
     kept, check = ~results.rescued, ours - plain
+    is_cheap = check <= (plain / 3).clip(50e-6)
     return pd.Series(
         {
-            "unrescued, against scikit-learn": _spread((peer / ours)[kept]),
+            "unrescued, against scikit-learn": spread((peer / ours)[kept]),
             "the check's median share": f"{(check / plain)[kept].median():.0%}",
-            "checks within a third or 50 µs": f"{(check <= (plain / 3).clip(50e-6))[kept].mean():.0%}",
-            "rescued, against scikit-learn plus a solver": _spread(((peer + direct) / ours)[~kept]),
+            "checks within a third or 50 µs": f"{is_cheap[kept].mean():.0%}",
+            "rescued, against scikit-learn plus a solver": spread(((peer + direct) / ours)[~kept]),
         }
     )
 
@@ -136,7 +140,7 @@ def tables(results):
         "Median held-out scores: fastsgd / scikit-learn / exact": by_data.apply(
             _medians
         ).reset_index(),
-        "Speed-ups: geometric mean (lowest)": by_data.apply(_cost).reset_index(),
+        "Speed-ups: geometric mean, lowest, number below 1x": by_data.apply(_cost).reset_index(),
         "Every wrong fit, and every rescue that is as far below scikit-learn": results.loc[
             is_wrong(results, OURS) | (is_worse & results.rescued), listed
         ],

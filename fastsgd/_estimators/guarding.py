@@ -68,6 +68,7 @@ def conclude_fit(
         else:
             epochs_behind = n_epochs - max(run.losses.size for run in own)
             outcomes.append(plain_outcome(own, float(epochs_behind * problem.table.n_rows)))
+        if not (verdict and choices and choices.has_default_steps):
             is_unfinished |= any(run.status == Status.out_of_epochs for run in own)
     if is_unfinished and recipe.tol >= 0:
         warn(_messages.OUT_OF_EPOCHS, ConvergenceWarning)

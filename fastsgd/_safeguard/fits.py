@@ -88,7 +88,13 @@ def _is_in_doubt(fitted: Penalty, verdict: Verdict | None) -> bool:
 
 
 def _beats_constant(task: Task, candidate: Candidate) -> bool:
-    return task.value(candidate.thetas) <= task.scale
+    if task.changed(l1=0.0, l2=0.0).value(candidate.thetas) <= task.scale:
+        return True
+    constants = np.zeros_like(candidate.thetas)
+    constants[:, -1] = [target_moments(each.table).mean for each in task.objectives]
+    # A model with a higher loss is still the better if it is always right, or gives no odds.
+    to_beat = task.visible(constants).clip(min=0.0 if task.ignores_size else 1 - 1e-9)
+    return bool((task.visible(candidate.thetas) > to_beat).all())
 
 
 def _falls_short(task: Task, candidate: Candidate, best: Floats, limit: float) -> bool:

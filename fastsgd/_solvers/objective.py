@@ -17,12 +17,12 @@ class Constant(NamedTuple):
     """The best model without weights. It sets the scale of everything else."""
 
     intercept: float
-    value: float
+    value: float  # a NumPy float, by which one may divide even if it is zero
     curvature: float  # of a parabola with this value and the same mean squared slope
 
     @property
     def typical_error(self) -> float:
-        return math.sqrt(self.value / self.curvature)
+        return np.sqrt(self.value / self.curvature)
 
 
 class Objective(NamedTuple):
@@ -85,7 +85,7 @@ def _best_constant(table: Any, loss: int, epsilon: float) -> Constant:
         raise FloatingPointError
     share = weight / table.n_rows
     if record.is_quadratic:
-        return Constant(mean, share * (variance or mean * mean) / 2, share)
+        return Constant(mean, np.float64(share * (variance or mean * mean) / 2), share)
 
     def sums_at(intercept: float) -> LossSums:
         return table.total(passes.loss_sums, loss, epsilon, np.array((intercept,)), threaded=False)
@@ -99,4 +99,4 @@ def _best_constant(table: Any, loss: int, epsilon: float) -> Constant:
     if not (variance and sums.loss):
         sums = sums_at(0.0)
     curvature = 0.5 * sums.squared_slope / sums.loss if sums.loss else share
-    return Constant(intercept, sums.loss / table.n_rows, curvature)
+    return Constant(intercept, np.float64(sums.loss / table.n_rows), curvature)

@@ -1,0 +1,48 @@
+"""What `python -m benchmarks --real` runs."""
+
+import sys
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from benchmarks import report
+from benchmarks.real import fits, tasks
+
+METHOD = """
+Tasks: {counts}. Each table is used raw and standardised, and each text in three forms.
+A result is *wrong* if its held-out quality is over 0.15 below the exact solver's.
+The [method](performance.md#real-data) says how tasks, quality and times come about.
+"""
+
+
+def _section(title, frame):
+    cells = frame.map(lambda value: f"{value:.3g}" if isinstance(value, float) else value)
+    return f"\n## {title}\n\n{report.table(cells.to_dict('records')) if len(frame) else 'None.'}\n"
+
+
+def _measure(records, chosen, path):
+    for task in chosen[0], chosen[-1]:  # dense and sparse rows compile apart
+        list(records(task))
+    results = pd.DataFrame([line for task in tqdm(chosen, disable=None) for line in records(task)])
+    results.to_csv(path, index=False)
+    return results
+
+
+def main(folder, words, *packages):
+    warnings.simplefilter("ignore")
+    chosen = tasks.table_tasks(packages) if packages else tasks.table_tasks() + tasks.text_tasks()
+    chosen = [task for task in chosen if words in f"{task.name} {task.form}"]
+    kinds = Counter({task.name: task.kind for task in chosen}.values())
+    text = report.heading("Real data", " --real")
+    text += METHOD.format(counts=", ".join(f"{count} {kind}" for kind, count in kinds.items()))
+    tables = fits.tables(_measure(fits.records, chosen, Path(folder) / "fits.csv"))
+    text += "".join(_section(*each) for each in tables.items())
+    (Path(folder) / "real-data.md").write_text(text, encoding="utf-8")
+    print(text)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
