@@ -3,34 +3,27 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit, log_expit, softmax
 from sklearn.base import ClassifierMixin
-from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
-from fastsgd import _messages
+from fastsgd._base import SGDEstimator
 from fastsgd._data.features import is_dask
-from fastsgd._data.passes import winning_class
-from fastsgd._estimators import problems
-from fastsgd._estimators.parameters import ACCEPTED, one_of
-from fastsgd._estimators.prediction import accuracy
-from fastsgd._estimators.problems import Problem
-from fastsgd._estimators.recipes import CLASS_LOSSES, DEFAULT_EPSILON, REGRESSION_LOSSES
-from fastsgd._estimators.seeds import (
-    SEED_LIMIT,
-    RandomStateLike,
-    draw_seed,
-    generator_for,
-    skip_seed,
-)
-from fastsgd._estimators.sgd_base import SGDEstimator
-from fastsgd._simd.loads import Floats
+from fastsgd._data.sums import winning_class
+from fastsgd._data.targets import Classes, Labels
+from fastsgd._kernels.losses import CODES, LOSSES
+from fastsgd._kernels.state import STANDING, Models
+from fastsgd._parameters import ACCEPTED, one_of
+from fastsgd._predict import accuracy, probabilities
+from fastsgd._seeds import RandomStateLike, classifier_seeds
+from fastsgd._settings import CLASS_LOSSES, DEFAULT_EPSILON, REGRESSION_LOSSES
+from fastsgd._solvers.models import with_more_classes
+
+_WITH_PROBABILITIES = [loss.name for loss in LOSSES if loss.probability]
 
 
-def _has_probabilities(classifier: Any) -> bool:
-    if classifier.loss not in ("log_loss", "modified_huber"):
+def _has_probabilities(classifier: "SGDClassifier") -> bool:
+    if classifier.loss not in _WITH_PROBABILITIES:
         raise AttributeError(
             f"probability estimates are not available for loss={classifier.loss!r}"
         )
@@ -45,11 +38,12 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
     `rescued_` are as in `SGDRegressor`. With `n_jobs=None` the classes use all allowed threads.
     """
 
-    classes_: NDArray[Any]
+    classes_: Labels
 
     loss_functions: ClassVar = {**CLASS_LOSSES, **REGRESSION_LOSSES}
     _accepted: ClassVar = {**ACCEPTED, "loss": one_of(loss_functions)}
-    _margin_loss = "hinge"
+    _draw_seeds = classifier_seeds
+    _has_classes = True
 
     def __init__(
         self,
@@ -115,19 +109,45 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs all `classes` of the stream."""
-        known: Any = self.__dict__.get("classes_")
-        if classes is not None and known is None:
-            known = unique_labels(classes)
-        elif classes is not None and not _are_the_same(classes, known):
+        opened, labels = self.__dict__.get("_opened"), self.__dict__.get("classes_")
+        if labels is None and classes is None:
+            self._check_stream_start()
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        known = opened and opened.classes
+        if not known or known.labels is not labels:
+            known = Classes(unique_labels(np.asarray(classes)) if labels is None else labels)
+        if labels is not None and classes is not None and not known.are(classes):
             raise ValueError(
                 f"`classes={classes!r}` is not the same as on last call to partial_fit, "
-                f"was: {known!r}"
+                f"was: {labels!r}"
             )
-        learner = self._row_learner
-        if learner and sample_weight is None and learner.learn(self.__dict__, X, y):
+        self._partial_fit(X, y, sample_weight, known)
+        self.classes_ = (
+            known.labels
+        )  # a chunk without weight fits nothing, but declares the classes
+        return self
+
+    def add_classes(self, labels: Any) -> Self:
+        """Let later calls of `partial_fit` contain these labels. Known ones are ignored.
+
+        Earlier classes keep their scores, and `classes_` stays sorted. A new class starts without
+        weights, and with the intercept of a class that has been as good as absent.
+        """
+        coefs, intercepts = self._weights()
+        old, new = self.classes_, unique_labels(self.classes_, np.atleast_1d(labels))
+        if new.size == old.size:
             return self
-        self._partial_fit(X, y, sample_weight, classes=known)
-        self.classes_ = known  # a chunk without weight fits nothing, but does declare the classes
+        coefs = coefs if isinstance(coefs, np.ndarray) else coefs.toarray()
+        memory, t = self.__dict__.get("_memory"), self.__dict__.get("t_", 1.0)
+        absent = LOSSES[CODES[self._checked_settings().loss]].link(2 / (t + 1) - 1)
+        standings = memory.standings if memory else np.zeros(len(coefs), STANDING)
+        models = Models(coefs, intercepts, standings, memory and memory.hidden)
+        models = with_more_classes(models, new.searchsorted(old), new.size, absent)
+        if memory:
+            memory.standings, memory.hidden = models.standings, models.hidden
+            memory.watch.forget_window()
+        self.classes_, self.coef_ = new, models.coefs
+        self._publish_intercepts(models)
         return self
 
     def decision_function(self, X: Any) -> Any:
@@ -149,17 +169,9 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities, for the losses "log_loss" and "modified_huber"."""
-        if is_dask(X):
+        if type(X) is not np.ndarray and is_dask(X):
             return self._lazily("predict_proba", X)
-        scores = self._scores(X)
-        if scores.ndim == 1:
-            positive = expit(scores) if self.loss == "log_loss" else (scores.clip(-1, 1) + 1) / 2
-            return np.column_stack([1 - positive, positive])
-        if self.loss == "log_loss":
-            return softmax(log_expit(scores), axis=1)
-        shares = scores.clip(-1, 1) + 1
-        shares[~shares.any(axis=1)] = 1
-        return shares / shares.sum(axis=1, keepdims=True)
+        return probabilities(self._scores(X), LOSSES[CODES[self.loss]])
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Any:
@@ -174,40 +186,6 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
             return lazy_accuracy(y, self.predict(X), sample_weight)
         return accuracy(y, self.predict(X), sample_weight)
 
-    def _problem(
-        self, X: Any, y: Any, sample_weight: Any, may_be_weightless: bool, **options: Any
-    ) -> Problem:
-        classes = options.get("classes")
-        if "classes" in options and classes is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        if "classes" in options and self.class_weight == "balanced":
-            raise ValueError(_messages.BALANCED_STREAM)
-        return problems.classification(
-            X, y, sample_weight, self.class_weight, classes, may_be_weightless
-        )
-
-    def _draw(self, problem: Problem) -> tuple[list[int], NDArray[np.bool_]]:
-        if len(problem.parts) == 1:
-            generator = generator_for(self.random_state)
-            skip_seed(generator)
-            held_out = self._held_out(problem, StratifiedShuffleSplit)
-            return [draw_seed(generator)], held_out
-        held_out, seeds = self._held_out(problem, StratifiedShuffleSplit), []
-        for class_seed in generator_for(self.random_state).randint(
-            SEED_LIMIT, size=len(problem.parts)
-        ):
-            generator = generator_for(class_seed)
-            skip_seed(generator)
-            seeds.append(draw_seed(generator))
-        return seeds, held_out
-
-    def _attributes(
-        self, problem: Problem, coefs: NDArray[Any], intercepts: Floats
-    ) -> dict[str, Any]:
-        intercept = intercepts if len(coefs) == 1 else intercepts.astype(coefs.dtype)
-        return {"coef_": coefs, "intercept_": intercept, "classes_": problem.classes}
-
-
-def _are_the_same(classes: Any, known: Any) -> bool:
-    given = classes.tolist() if type(classes) is np.ndarray else list(classes)
-    return given == known.tolist() or np.array_equal(unique_labels(classes), known)
+    def _publish_intercepts(self, models: Models) -> None:
+        coefs, intercepts, _, _ = models
+        self.intercept_ = intercepts.astype(coefs.dtype) if len(coefs) > 1 else intercepts.copy()

@@ -2,28 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
+from fastsgd._data.dataset import Dataset, Summable, read
 from fastsgd._data.features import refuse_dask, require_finite
-from fastsgd._data.table import Table
-from fastsgd._estimators import problems
-from fastsgd._estimators.guarding import guard
-from fastsgd._estimators.linear_model import LinearRegressor
-from fastsgd._estimators.outcomes import REFITTED, one_curve, warn_of_rescue
-from fastsgd._estimators.parameters import check_parameters
-from fastsgd._estimators.problems import Problem
-from fastsgd._estimators.seeds import RandomStateLike, bit_generator_of, generator_for
-from fastsgd._kernels.state import Recipe, Status
-from fastsgd._safeguard.fits import Choices
+from fastsgd._kernels.state import Models, Recipe
+from fastsgd._model import LinearRegressor, one_curve
+from fastsgd._parameters import check_parameters
+from fastsgd._safeguard.fits import guard
+from fastsgd._safeguard.thresholds import Choices
+from fastsgd._seeds import RandomStateLike, bit_generator_for, generator_for
 from fastsgd._simd.loads import Floats
-from fastsgd._solvers.descent import Descent
+from fastsgd._solvers.gradient_descent import Descent
 from fastsgd._solvers.least_squares import least_squares
+from fastsgd._solvers.models import new_models
 from fastsgd._solvers.reporting import progress_bar, reporting
-from fastsgd._solvers.sgd import Model, Run, shared_passes, train
-from fastsgd._solvers.shuffles import fresh_shuffle
+from fastsgd._solvers.training import Plan, Run, train
 from fastsgd._warnings import ignoring_overflow
 
 _ETA, _STEPS = 0.01, 1e4
@@ -51,8 +47,8 @@ class LinearRegression(LinearRegressor):
     def fit_normal(self, X_train: Any, y_train: Any) -> Self:
         """Least squares, by a QR factorisation. Dependent columns are allowed."""
         refuse_dask(X_train)
-        problem = problems.regression(X_train, y_train)
-        return self._publish(problem, least_squares(problem.table), {"rescued_": False})
+        data = cast(Dataset, read(X_train, y_train, None))
+        return self._publish(data, _as_models(least_squares(data)), {"rescued_": False})
 
     @ignoring_overflow
     def fit_gd(
@@ -78,19 +74,17 @@ class LinearRegression(LinearRegressor):
             "progress": progress,
         }
         check_parameters("fit_gd", settings)
-        problem = problems.regression(X_train, y_train)
-        descent_on = partial(
-            Descent, eta=float(eta), n_steps=math.ceil(n_iters), epsilon=float(epsilon)
-        )
-
-        with progress_bar(progress, math.ceil(n_iters) * len(problem.parts), "step") as bar:
-            descent = descent_on(problem.table)
-            runs = [descent.run(part, bar.update if progress else None) for part in problem.parts]
-        if isinstance(problem.table, Table) and any(
-            run.status == Status.overflowed for run in runs
-        ):
-            require_finite(problem.table.examples.rows)
-        return self._finish(problem, runs, Recipe(), safeguard, (eta, n_iters) == (_ETA, _STEPS))
+        data, n_steps = read(X_train, y_train, None), math.ceil(n_iters)
+        with progress_bar(progress, n_steps * data.n_models, "step") as bar:
+            descent = Descent(data, float(eta), n_steps, float(epsilon))
+            advance = None if bar is None else bar.update
+            thetas, runs = zip(
+                *(descent.run(data.part(r), advance) for r in data.roles), strict=True
+            )
+        if isinstance(data, Dataset) and any(run.is_ruined for run in runs):
+            require_finite(data.examples.rows)
+        choices = Choices((eta, n_iters) == (_ETA, _STEPS)) if safeguard else None
+        return self._finish(data, Recipe(), _as_models(np.array(thetas)), runs, choices)
 
     fit_bgd = fit_gd
 
@@ -122,71 +116,44 @@ class LinearRegression(LinearRegressor):
         }
         check_parameters("fit_sgd", {**settings, "safeguard": safeguard, "progress": progress})
         refuse_dask(X_train)
-        problem = problems.regression(X_train, y_train)
-        table, generator, n_epochs = problem.table, generator_for(random_state), math.ceil(n_iters)
+        data, n_epochs = read(X_train, y_train, None), math.ceil(n_iters)
         # The textbook's loss is the squared error, which is twice the kernel's.
         recipe = Recipe(
             rate=2.0 * t0, offset=t1, power=1.0, max_epochs=n_epochs, survives_overflow=True
         )
-        start = np.zeros(table.n_columns + 1)
+        models = new_models(np.zeros((data.n_models, data.n_columns)), np.zeros(data.n_models))
+        generator = None if random_state is None else generator_for(random_state)
         if init == "normal":
-            start = np.roll(generator.randn(start.size), -1)
-
-        runs: list[Run] = []
-        bits, passes = (
-            bit_generator_of(generator),
-            shared_passes(len(problem.parts), table.n_columns),
-        )
-        first_state = bits.state if len(passes) > 1 else None
-        with reporting(0, progress, n_epochs * len(passes)) as watcher:
-            for group in passes:
-                if first_state:  # every target sees the same orders
-                    bits.state = first_state
-                with bits.lock:
-                    shuffle, examples = (
-                        fresh_shuffle(table.n_rows, bits),
-                        problem.parts[group.start].examples,
-                    )
-                    runs += train(
-                        examples,
-                        [recipe] * len(group),
-                        [Model(start)] * len(group),
-                        shuffle,
-                        watcher=watcher,
-                    )
-        return self._finish(
-            problem, runs, recipe, safeguard, (n_iters, t0, t1) == (_EPOCHS, _T0, _T1)
-        )
+            start = generator_for(generator).randn(data.n_columns + 1)
+            models.intercepts[:], models.coefs[:] = start[0], start[1:]
+        with reporting(0, progress, n_epochs * data.n_models) as reporter:
+            plan = Plan((), reporter=reporter, generator=bit_generator_for(generator))
+            runs = train(data, [recipe], models, plan)
+        choices = Choices((n_iters, t0, t1) == (_EPOCHS, _T0, _T1)) if safeguard else None
+        return self._finish(data, recipe, models, runs, choices)
 
     def _finish(
         self,
-        problem: Problem,
-        runs: Sequence[Run],
+        data: Summable,
         recipe: Recipe,
-        safeguard: bool,
-        has_default_steps: bool,
+        models: Models,
+        runs: Sequence[Run],
+        choices: Choices | None,
     ) -> Self:
-        thetas, rescues = np.array([run.model.theta for run in runs]), []
-        for group, run in zip(problem.groups, runs, strict=True):
-            if safeguard and (
-                rescue := guard(problem, group, recipe, [run], Choices(has_default_steps))
-            ):
-                thetas[group] = rescue.thetas
-                rescues.append(run.overshot or run.is_ruined())
-        if rescues:
-            warn_of_rescue(problem, any(rescues), REFITTED)
         curves = [2 * run.losses for run in runs]  # the kernels' loss is half the squared error
         fitted = {
-            "rescued_": bool(rescues),
-            "loss_curve_": one_curve(problem, curves),
-            "n_iter_": max(curve.size for curve in curves),
+            "rescued_": bool(choices and guard(data, recipe, models, runs, choices)),
+            "loss_curve_": one_curve(data, curves),
+            "n_iter_": max(map(len, curves)),
         }
-        return self._publish(problem, thetas, fitted)
+        return self._publish(data, models, fitted)
 
-    def _publish(self, problem: Problem, thetas: Floats, fitted: dict[str, Any]) -> Self:
-        if len(thetas) == 1:
-            fitted.update(coef_=thetas[0, :-1].copy(), intercept_=thetas[0, -1])
-        else:
-            fitted.update(coef_=thetas[:, :-1].copy(), intercept_=thetas[:, -1].copy())
-        self._commit(fitted, problem.table.n_columns, problem.names)
+    def _publish(self, data: Summable, models: Models, fitted: dict[str, Any]) -> Self:
+        lines = 0 if data.n_models == 1 else slice(None)
+        fitted.update(coef_=models.coefs[lines], intercept_=models.intercepts[lines])
+        self._commit(fitted, data.n_columns, data.names)
         return self
+
+
+def _as_models(thetas: Floats) -> Models:
+    return new_models(thetas[:, :-1].copy(), thetas[:, -1].copy())

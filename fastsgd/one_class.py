@@ -3,25 +3,23 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
+from fastsgd._base import SGDEstimator
 from fastsgd._data.targets import as_initial
-from fastsgd._estimators import problems
-from fastsgd._estimators.parameters import ACCEPTED, one_of
-from fastsgd._estimators.problems import Problem
-from fastsgd._estimators.recipes import CLASS_LOSSES
-from fastsgd._estimators.seeds import RandomStateLike, draw_seed, generator_for, skip_seed
-from fastsgd._estimators.sgd_base import SGDEstimator
+from fastsgd._kernels.state import Models
+from fastsgd._parameters import ACCEPTED, one_of
+from fastsgd._seeds import RandomStateLike, one_class_seeds
+from fastsgd._settings import CLASS_LOSSES
 from fastsgd._simd.loads import Floats
-from fastsgd._solvers.shuffles import NONE_HELD_OUT
 
 
 class SGDOneClassSVM(OutlierMixin, SGDEstimator):
     """A linear one-class support vector machine fitted by stochastic gradient descent.
 
     It takes the parameters of scikit-learn's class of the same name, and `progress` as in
-    `SGDRegressor`. It is always the plain algorithm: there is no safeguard.
+    `SGDRegressor`. Its `safeguard` corrects the offset of a `fit` that flags far more or fewer rows
+    than `nu`.
     """
 
     offset_: Floats
@@ -31,8 +29,7 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
         **ACCEPTED,
         "learning_rate": one_of(["constant", "optimal", "invscaling", "adaptive"]),
     }
-    _margin_loss = "hinge"
-    _initial_intercept = 1.0  # the intercept is 1 - offset_
+    _draw_seeds = one_class_seeds
 
     def __init__(
         self,
@@ -79,11 +76,11 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
         intercept_init = (
             None if offset_init is None else 1 - as_initial(offset_init, "offset_init", (1,))
         )
-        return self._fit(X, None, coef_init, intercept_init, sample_weight)
+        return self._fit(X, ..., coef_init, intercept_init, sample_weight)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows, going on from the current model. `y` is ignored."""
-        return self._partial_fit(X, None, sample_weight)
+        return self._partial_fit(X, ..., sample_weight)
 
     def decision_function(self, X: Any) -> Any:
         """Positive for inliers and negative for outliers."""
@@ -100,29 +97,8 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
     def _bias(self) -> Any:
         return -self.offset_
 
-    def _fixed_settings(self) -> dict[str, Any]:
-        return {
-            "loss": "hinge",
-            "epsilon": 0.0,
-            "penalty": "l2",
-            "alpha": self.nu,
-            "early_stopping": False,
-            "n_iter_no_change": 5,
-        }
+    def _intercepts(self) -> Any:
+        return np.subtract(1.0, self.offset_)
 
-    def _problem(
-        self, X: Any, y: Any, sample_weight: Any, may_be_weightless: bool, **options: Any
-    ) -> Problem:
-        return problems.one_class(X, sample_weight, may_be_weightless)
-
-    def _draw(self, problem: Problem) -> tuple[list[int], NDArray[np.bool_]]:
-        seed = draw_seed(generator_for(self.random_state))
-        skip_seed(
-            np.random
-        )  # scikit-learn takes this draw from the global generator, whatever the seed
-        return [seed], NONE_HELD_OUT
-
-    def _attributes(
-        self, problem: Problem, coefs: NDArray[Any], intercepts: Floats
-    ) -> dict[str, Any]:
-        return {"coef_": coefs[0], "offset_": 1 - intercepts}
+    def _publish_intercepts(self, models: Models) -> None:
+        self.offset_ = 1.0 - models.intercepts

@@ -2,24 +2,11 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
-from numpy.typing import NDArray
-from sklearn.model_selection import ShuffleSplit
-
-from fastsgd._estimators import problems
-from fastsgd._estimators.linear_model import LinearRegressor
-from fastsgd._estimators.parameters import ACCEPTED, one_of
-from fastsgd._estimators.problems import Problem
-from fastsgd._estimators.recipes import DEFAULT_EPSILON, REGRESSION_LOSSES
-from fastsgd._estimators.seeds import (
-    RandomStateLike,
-    draw_seed,
-    generator_for,
-    is_shared,
-    skip_seed,
-)
-from fastsgd._estimators.sgd_base import SGDEstimator
-from fastsgd._simd.loads import Floats
+from fastsgd._base import SGDEstimator
+from fastsgd._model import LinearRegressor
+from fastsgd._parameters import ACCEPTED, one_of
+from fastsgd._seeds import RandomStateLike, regressor_seeds
+from fastsgd._settings import DEFAULT_EPSILON, REGRESSION_LOSSES
 
 
 class SGDRegressor(LinearRegressor, SGDEstimator):
@@ -43,13 +30,15 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
         The mean training loss of each epoch of the last call; a list of such for several targets.
     validation_scores_
         R² on the validation rows after each epoch; None without early stopping.
+    progressive_loss_
+        After `partial_fit`: the mean loss of recent rows, each taken before it was learnt.
     rescued_
         Whether the model comes from the safeguard.
     """
 
     loss_functions: ClassVar = REGRESSION_LOSSES
     _accepted: ClassVar = {**ACCEPTED, "loss": one_of(loss_functions)}
-    _margin_loss = "epsilon_insensitive"
+    _draw_seeds = regressor_seeds
 
     def __init__(
         self,
@@ -111,25 +100,4 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows, going on from the current model."""
-        learner = self._row_learner
-        if learner and sample_weight is None and learner.learn(self.__dict__, X, y):
-            return self
         return self._partial_fit(X, y, sample_weight)
-
-    def _problem(
-        self, X: Any, y: Any, sample_weight: Any, may_be_weightless: bool, **options: Any
-    ) -> Problem:
-        return problems.regression(X, y, sample_weight, may_be_weightless)
-
-    def _draw(self, problem: Problem) -> tuple[list[int], NDArray[np.bool_]]:
-        held_out = self._held_out(problem, ShuffleSplit)
-        generator = generator_for(self.random_state)
-        seed = draw_seed(generator)
-        if is_shared(self.random_state):
-            skip_seed(generator)
-        return [seed] * len(problem.parts), held_out
-
-    def _attributes(
-        self, problem: Problem, coefs: NDArray[Any], intercepts: Floats
-    ) -> dict[str, Any]:
-        return {"coef_": coefs[0] if len(coefs) == 1 else coefs, "intercept_": intercepts}

@@ -14,8 +14,8 @@ from sklearn.utils import indexable
 
 from fastsgd._data.features import refuse_dask
 from fastsgd._data.sparse import check_structure
-from fastsgd._estimators.parameters import check_parameters
-from fastsgd._estimators.search_batches import (
+from fastsgd._parameters import check_parameters
+from fastsgd._search.batches import (
     Batch,
     Trained,
     batches_of,
@@ -24,8 +24,8 @@ from fastsgd._estimators.search_batches import (
     final_step,
     train_batch,
 )
-from fastsgd._estimators.search_results import Trial, tabulate
-from fastsgd._estimators.seeds import draw_seed
+from fastsgd._search.results import Trial, tabulate
+from fastsgd._seeds import draw
 from fastsgd._solvers.reporting import progress_bar
 from fastsgd._threads import map_threads
 from fastsgd._warnings import warn
@@ -90,7 +90,7 @@ class SGDSearchCV(GridSearchCV):
 
         # Drawn here, so that np.random.seed decides the result whichever thread comes first.
         is_unseeded = any(final_step(batch.template).random_state is None for batch in batches)
-        seeds = [draw_seed(np.random) if is_unseeded else 0 for _ in folds]
+        seeds = draw(None, len(folds)) if is_unseeded else [0] * len(folds)
         jobs = [(batch, fold) for fold in range(len(folds)) for batch in batches]
 
         def train(job: tuple[Batch, int]) -> Trained:

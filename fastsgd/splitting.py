@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastsgd._data.sparse import check_structure
 from fastsgd._data.targets import check_length
-from fastsgd._estimators.parameters import check_parameters
+from fastsgd._parameters import check_parameters
 
 
 def train_test_split(

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fastsgd import SGDClassifier, SGDRegressor
-from fastsgd._kernels.epochs import run_epochs
+from fastsgd._kernels.epochs import learn
 from tests.processes import ROOT, output_of, run_python, start_python
 
 pytestmark = pytest.mark.xdist_group("cache")
@@ -108,8 +108,8 @@ def test_importing_compiles_nothing(tmp_path):
 def test_losses_schedules_and_numbers_share_one_compiled_loop(small):
     X, y = small
     SGDRegressor().fit(X, y)
-    before = len(run_epochs.signatures)
+    before = len(learn.signatures)
     for loss in SGDClassifier.loss_functions:
         for schedule in "constant", "optimal", "invscaling":
             SGDClassifier(loss, learning_rate=schedule, alpha=1, eta0=0.1, power_t=1).fit(X, y > 5)
-    assert len(run_epochs.signatures) == before
+    assert len(learn.signatures) == before

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import tables
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
-from fastsgd._data.dask_blocks import BlockTable
+from fastsgd._data.dask_blocks import BlockDataset
 from tests.processes import run_python
 
 pytestmark = pytest.mark.xdist_group("dask")
@@ -76,7 +76,7 @@ def test_any_number_of_workers_gives_the_same_result(client):
 
 def test_losing_a_worker_during_a_fit(client, monkeypatch):
     model, rounds = SGDRegressor(random_state=0), []
-    expected, one_round = model.fit(*lazy(X, Y)).coef_, BlockTable.sum_over_blocks
+    expected, one_round = model.fit(*lazy(X, Y)).coef_, BlockDataset.sum_over_blocks
 
     def lose_a_worker_in_the_third(table, function):
         rounds.append(function)
@@ -85,7 +85,7 @@ def test_losing_a_worker_during_a_fit(client, monkeypatch):
             client.restart_workers([max(holdings, key=lambda worker: len(holdings[worker]))])
         return one_round(table, function)
 
-    monkeypatch.setattr(BlockTable, "sum_over_blocks", lose_a_worker_in_the_third)
+    monkeypatch.setattr(BlockDataset, "sum_over_blocks", lose_a_worker_in_the_third)
     assert_array_equal(model.fit(*lazy(X, Y)).coef_, expected)
     assert len(rounds) > 3
 

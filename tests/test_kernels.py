@@ -4,8 +4,8 @@ from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastsgd._kernels.losses import LOSSES, Rounding, loss_terms
+from fastsgd._kernels.shuffle import HEADER, fill_permutation, seeded_word
 from fastsgd._simd.elementary import exp, log
-from fastsgd._solvers.shuffles import permutation
 from tests.oracles import class_loss, regression_loss
 
 EVERY_LOSS = pytest.mark.parametrize("code", range(len(LOSSES)), ids=[each.name for each in LOSSES])
@@ -62,4 +62,12 @@ def test_exp_and_log():
     ],
 )
 def test_known_shuffles(seed, expected):
-    assert_array_equal(permutation(8, seed), expected)
+    numbers = np.zeros(HEADER + 8, np.uint32)
+    fill_permutation(numbers, 8, seed)
+    assert_array_equal(numbers[HEADER:], expected)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42, 2**32 - 1])
+def test_early_words_of_the_mersenne_twister(seed):
+    expected = np.random.RandomState(seed).randint(2**32, size=200, dtype=np.uint32)
+    assert_array_equal([seeded_word(seed, index) for index in range(200)], expected)

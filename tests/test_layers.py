@@ -4,7 +4,7 @@ import pytest
 
 from tests.processes import ROOT
 
-LAYERS = ["_simd", "_kernels", "_data", "_solvers", "_safeguard", "_estimators"]
+LAYERS = ["_simd", "_kernels", "_data", "_solvers", "_safeguard"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

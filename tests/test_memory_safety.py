@@ -88,8 +88,11 @@ def test_replaced_weights_with_hidden_state_of_another_size(small):
     X, y = small
     model = SGDRegressor(average=True).partial_fit(X, y)
     model.coef_, model.n_features_in_ = np.zeros(300), 300
-    with pytest.raises(ValueError, match="shape"):
-        model.partial_fit(np.tile(X, 100), y)
+    fresh = SGDRegressor(average=True)
+    fresh.coef_, fresh.intercept_, fresh.t_ = np.zeros(300), model.intercept_, model.t_
+    for each in model, fresh:
+        each.set_params(shuffle=False).partial_fit(np.tile(X, 100) / 100, y)
+    assert_allclose(model.coef_, fresh.coef_)
 
 
 def test_weights_may_be_assigned_as_lists_or_integers():

@@ -17,6 +17,7 @@ def stream(model, X, y, chunk, **options):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:Row")
 @pytest.mark.parametrize("chunk", [1, 64, 1000])
 @pytest.mark.parametrize(("shuffled", "allowance"), [(True, 0.05), (False, 0.15)])
 @pytest.mark.parametrize("name", ["diamonds", "flights"])

@@ -63,9 +63,13 @@ def scores(loss, X, y, X_test, has_classes):
     )
 
 
-def mean_loss(loss, y, scores):
-    """For classes, one against the rest."""
-    if loss == "huber":
-        return _huber(scores[..., 0] - y, EPSILON)[0].mean()
+def row_losses(loss, y, scores):
+    """For classes, the mean of each against the rest."""
+    if loss in ("squared_error", "huber"):
+        return _huber(scores[..., 0] - y, EPSILON if loss == "huber" else np.inf)[0]
     signs = 2.0 * (y[:, None] == ([1] if y.max() == 1 else np.arange(y.max() + 1))) - 1
-    return _loss(loss, signs, scores, EPSILON)[0].mean()
+    return _loss(loss, signs, scores, EPSILON)[0].mean(axis=1)
+
+
+def mean_loss(loss, y, scores):
+    return row_losses(loss, y, scores).mean()

@@ -6,8 +6,7 @@ own seed, so the number of workers never shows in a result.
 
 import copy
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, Self
 from uuid import uuid4
@@ -18,12 +17,13 @@ import numpy as np
 import scipy.sparse as sp
 from dask.base import get_scheduler
 
-from fastsgd._data import passes
+from fastsgd._data.dataset import Dataset, Sum, Summable, in_memory
 from fastsgd._data.features import check_shape, require_finite
-from fastsgd._data.table import Table, class_table, regression_table
-from fastsgd._data.targets import as_labels, check_length, distinct, require_y
+from fastsgd._data.sums import targets_and_weights
+from fastsgd._data.targets import Labels, as_labels, check_length, distinct, require_y
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
+from fastsgd._kernels.state import Role
 from fastsgd._warnings import ignoring_overflow
 
 _FAN_IN = 16
@@ -51,44 +51,33 @@ def _aligned(values: Any, X: Any) -> Any:
     return values.rechunk((X.chunks[0], *values.shape[1:]))
 
 
-def _examples(X: Any, y: Any, weights: Any, classes: Any) -> Examples:
-    if classes is None:
-        return regression_table(X, y, weights, may_be_weightless=True)[0].examples
-    return class_table(X, y, weights, classes, may_be_weightless=True)[0].examples
+def _block(X: Any, y: Any, weights: Any, classes: Labels | None) -> Dataset:
+    return in_memory(X, y, weights, False if classes is None else classes, may_be_weightless=True)
 
 
 def _checked_weight(examples: Examples, selection: Selection) -> float:
     require_finite(examples.rows)
-    return passes.targets_and_weights(examples, selection)[1].sum()
+    return targets_and_weights(examples, selection)[1].sum()
 
 
 @ignoring_overflow
 def _on_block(
-    function: Callable[..., Any], changes: dict[str, Any], examples: Examples, number: int
-) -> Any:
-    return function(Table(examples._replace(**changes)), number)
+    function: Callable[[Dataset, int], Sum], role: Role | None, block: Dataset, number: int
+) -> Sum:
+    return function(block.seen_as(role) if role else block, number)
 
 
 @ignoring_overflow
-def _add(*terms: Any) -> Any:
+def _add(*terms: Sum) -> Sum:
     return reduce(operator.add, terms)
 
 
-@dataclass(frozen=True, eq=False)
-class BlockTable:
-    """A `Summable` whose blocks live on Dask workers."""
+class BlockDataset(Summable):
+    """Its blocks live on Dask workers."""
 
-    blocks: Sequence[Any]
-    n_rows: int
-    n_columns: int
-    n_targets: int
-    dtype: np.dtype[Any]
-    is_sparse: bool
-    changes: dict[str, Any] = field(default_factory=dict)
+    role: Role | None = None
 
-    @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any, is_classification: bool) -> tuple[Self, Any]:
-        """The table, and its classes if it has any."""
+    def __init__(self, X: Any, y: Any, sample_weight: Any, has_classes: bool) -> None:
         require_y(y)
         X = _in_row_blocks(X)
         y = _aligned(y, X)
@@ -100,43 +89,37 @@ class BlockTable:
             )
             if size
         ]
-        classes = None
-        if is_classification:
+        if has_classes:
             labels_in = dask.delayed(lambda labels: distinct(as_labels(labels, len(labels))))
-            classes = np.unique(
+            self.classes = np.unique(
                 np.concatenate(dask.compute(*(labels_in(piece[1]) for piece in pieces)))
             )
-        prepare = dask.delayed(partial(_examples, classes=classes))
+        prepare = dask.delayed(partial(_block, classes=self.classes))
         blocks = [prepare(*piece) for piece in pieces]
         # A cluster keeps the blocks, spilling as it must. Without one, each pass reads them again.
         if hasattr(getattr(get_scheduler(), "__self__", None), "persist"):
             blocks = dask.persist(*blocks, optimize_graph=False)
-        dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
-        n_targets = y.shape[1] if y.ndim == 2 else 1
-        table = cls(
-            blocks, len(X), X.shape[1], n_targets, dtype, sp.issparse(da.utils.meta_from_array(X))
-        )
-        if not table.total(_checked_weight):
+        self._blocks = blocks
+        self.dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
+        (self.n_rows, self.n_columns), self.row_entries = X.shape, X.shape[1] + 1
+        self.n_targets = y.shape[1] if y.ndim == 2 else 1
+        self.is_sparse = sp.issparse(da.utils.meta_from_array(X))
+        if not self.total(_checked_weight):
             raise ValueError("Sample weights must contain at least one non-zero number.")
-        return table, classes
 
-    @property
-    def row_entries(self) -> int:
-        return self.n_columns + 1
+    def seen_as(self, role: Role) -> Self:
+        return self._changed(role=role)
 
-    def viewed(self, **changes: Any) -> Self:
-        return replace(self, changes={**self.changes, **changes})
-
-    def total(self, function: Callable[..., Any], *arguments: Any, threaded: bool = True) -> Any:
+    def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         return self.sum_over_blocks(partial(_whole_block, function, arguments))
 
-    def sum_over_blocks(self, function: Callable[[Table, int], Any]) -> Any:
+    def sum_over_blocks(self, function: Callable[[Dataset, int], Sum]) -> Sum:
         """One round: the sum of function(block, its number)."""
-        task = dask.delayed(partial(_on_block, function, self.changes))
+        task = dask.delayed(partial(_on_block, function, self.role))
         # Rounds under one name would look like one big group of root tasks, which Dask places
         # without regard to where their blocks are.
         name = f"fastsgd-round-{uuid4().hex}"
-        terms = [task(block, at, dask_key_name=(name, at)) for at, block in enumerate(self.blocks)]
+        terms = [task(block, at, dask_key_name=(name, at)) for at, block in enumerate(self._blocks)]
         while len(terms) > 1:
             terms = [
                 dask.delayed(_add)(*terms[at : at + _FAN_IN])
@@ -146,8 +129,8 @@ class BlockTable:
 
 
 def _whole_block(
-    function: Callable[..., Any], arguments: tuple[Any, ...], block: Table, number: int
-) -> Any:
+    function: Callable[..., Sum], arguments: tuple[object, ...], block: Dataset, number: int
+) -> Sum:
     return function(block.examples, block.selection, *arguments)
 
 

@@ -2,42 +2,32 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from fastsgd._data.sparse import as_sparse_rows
-from fastsgd._data.views import read_only, with_nan_for_nat
+from fastsgd._data.views import FLOAT32, FLOAT64, FLOATS, read_only, with_nan_for_nat
 from fastsgd._kernels.layout import transpose
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows
+from fastsgd._simd.loads import AnyFloats
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 
+Names = NDArray[np.object_] | None
+DTypes = DTypeLike | tuple[DTypeLike, ...]
+
 SIZE_LIMIT = 2**31 - 1
-FLOATS = np.dtype(np.float64), np.dtype(np.float32)
-LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in FLOATS}
-
-
-class Features(NamedTuple):
-    rows: Rows
-    names: NDArray[Any] | None
+_SMALL_ENTRIES = 2**15  # below this, scikit-learn's checks cost more than any conversion
 
 
 def is_dask(X: Any) -> bool:
     return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
-
-
-def is_sparse(X: Any) -> bool:
-    """A SciPy sparse matrix, or a pandas frame of sparse columns alone."""
-    if type(X) is np.ndarray:
-        return False
-    return sp.issparse(X) or (
-        hasattr(X, "columns") and hasattr(getattr(X, "sparse", None), "to_coo")
-    )
 
 
 def refuse_dask(X: Any) -> None:
@@ -48,18 +38,14 @@ def refuse_dask(X: Any) -> None:
         )
 
 
-def as_features(X: Any) -> Features:
-    """X for training. Arrays are not yet checked for NaN: the first epoch finds it for free."""
-    refuse_dask(X)
-    names = feature_names(X)
-    rows = as_rows(X)
-    if names is not None:
-        require_finite(rows, names)
-    return Features(rows, names)
+def column_labels(X: Any) -> list[object]:
+    """Those of a frame, and otherwise none."""
+    labels = getattr(X, "columns", [])
+    return labels if type(labels) is list else np.asarray(labels).tolist()
 
 
-def feature_names(X: Any) -> NDArray[Any] | None:
-    if type(X) is np.ndarray or sp.issparse(X):
+def feature_names(X: Any) -> Names:
+    if not hasattr(X, "columns"):
         return None
     recorder = BaseEstimator()
     validate_data(recorder, X, skip_check_array=True)
@@ -67,21 +53,33 @@ def feature_names(X: Any) -> NDArray[Any] | None:
 
 
 def as_rows(X: Any) -> Rows:
-    if is_sparse(X):
-        check_shape(X.shape)
-        return as_sparse_rows(X if sp.issparse(X) else X.sparse.to_coo())
-    matrix = as_dense(X)
-    if not matrix.flags.c_contiguous:
+    """X for the kernels. It is not yet checked for NaN, which they find for free."""
+    matrix = as_matrix(X)
+    if isinstance(matrix, SparseRows):
+        return matrix
+    if matrix.size >= _SMALL_ENTRIES and not matrix.flags.c_contiguous:
         matrix = _in_row_order(matrix)
-    return DenseRows(read_only(matrix, matrix.dtype).reshape(-1), *matrix.shape)
+    return DenseRows(matrix.ravel(), *matrix.shape)
 
 
-def as_dense(X: Any) -> NDArray[Any]:
-    """A 2-D float32 or float64 array, in any order."""
+def as_matrix(X: Any) -> AnyFloats | SparseRows:
+    """Sparse rows, or a 2-D float32 or float64 array in any order."""
     if type(X) is not np.ndarray or X.dtype not in FLOATS or not X.flags.aligned:
+        if sp.issparse(X) or _is_sparse_frame(X):
+            check_shape(X.shape)
+            return as_sparse_rows(X if sp.issparse(X) else X.sparse.to_coo())
         X = _converted(X)
-    check_shape(X.shape)
+    if X.ndim != 2 or not 0 < X.size <= SIZE_LIMIT:
+        check_shape(X.shape)
     return X
+
+
+def _is_sparse_frame(X: Any) -> bool:
+    """A pandas frame of sparse columns alone. Looking at the first is ten times quicker."""
+    if not (hasattr(type(X), "sparse") and X.ndim == 2 and len(X.columns)):
+        return False
+    first = getattr(X[X.columns[0]], "dtype", None)
+    return not isinstance(first, np.dtype) and hasattr(X, "sparse")
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -99,9 +97,36 @@ def check_shape(shape: tuple[int, ...]) -> None:
             raise ValueError(f"X has {size} {unit}, and the limit is {SIZE_LIMIT}.")
 
 
-def _converted(X: Any) -> NDArray[Any]:
-    dtypes: Any = FLOATS
-    if hasattr(X, "columns") and all(str(dtype).lower() == "float32" for dtype in X.dtypes):
+def _plain_numbers(X: Any) -> AnyFloats | None:
+    """The values of a list, an array or a small frame, if NumPy reads them as numbers."""
+    is_frame = hasattr(X, "to_numpy") and len(shape := X.shape) == 2
+    if not (type(X) is list or type(X) is np.ndarray or is_frame):
+        return None
+    if is_frame and shape[0] * shape[1] > _SMALL_ENTRIES:
+        return None
+    with suppress(ValueError, TypeError):
+        cells = X.to_numpy() if is_frame else np.asarray(X)
+        kind = cells.dtype.kind
+        if cells.ndim == 2 and (kind in "fiub" or (kind == "O" and is_frame and _is_mixed(cells))):
+            check_shape(cells.shape)
+            is_single = kind == "f" and cells.itemsize == 4
+            matrix = cells.astype(FLOAT32 if is_single else FLOAT64, copy=False)
+            return matrix if matrix.flags.aligned else matrix.copy()
+    return None
+
+
+def _is_mixed(cells: NDArray[np.object_]) -> bool:
+    """Whether they are objects only because some columns are boolean, as dummies are."""
+    return cells.size > 0 and bool in map(type, cells[0])
+
+
+def _converted(X: Any) -> AnyFloats:
+    refuse_dask(X)
+    if (matrix := _plain_numbers(X)) is not None:
+        return matrix
+    dtypes: DTypes = FLOATS
+    kinds = getattr(X, "dtypes", ()) if hasattr(X, "columns") else ()
+    if {str(kind).lower() for kind in kinds} == {"float32"}:
         dtypes = np.float32
     if isinstance(X, np.ndarray):
         if X.ndim == 2:
@@ -122,7 +147,7 @@ def _converted(X: Any) -> NDArray[Any]:
     return np.require(matrix, requirements="A")
 
 
-def _to_floats(X: Any, dtypes: Any = FLOATS, ensure_2d: bool = True) -> NDArray[Any]:
+def _to_floats(X: Any, dtypes: DTypes = FLOATS, ensure_2d: bool = True) -> AnyFloats:
     return check_array(
         X, dtype=dtypes, ensure_all_finite=False, ensure_2d=ensure_2d, input_name="X"
     )
@@ -144,16 +169,15 @@ def _first_unreadable_column(X: Any) -> Any:
     return None
 
 
-def _in_row_order(matrix: NDArray[Any]) -> NDArray[Any]:
-    # Below this size NumPy's copy costs less than loading a kernel.
-    if not matrix.flags.f_contiguous or matrix.size < 2**15:
+def _in_row_order(matrix: AnyFloats) -> AnyFloats:
+    if not matrix.flags.f_contiguous:
         return np.ascontiguousarray(matrix)
-    columns, rows = read_only(matrix.T, matrix.dtype), np.empty(matrix.shape, matrix.dtype)
+    columns, rows = read_only(matrix.T), np.empty(matrix.shape, matrix.dtype)
     list(map_threads(lambda block: transpose(columns, rows, *block), blocks(*matrix.shape)))
     return rows
 
 
-def require_finite(rows: Rows, names: Any = None) -> None:
+def require_finite(rows: Rows, names: Names = None) -> None:
     for start in range(0, rows.values.size, BLOCK_ENTRIES):
         finite = np.isfinite(rows.values[start : start + BLOCK_ENTRIES])
         if not finite.all():
@@ -165,5 +189,5 @@ def require_finite(rows: Rows, names: Any = None) -> None:
             raise ValueError(f"Input X contains {found} in column {column_label(column, names)}.")
 
 
-def column_label(column: int, names: Any) -> str:
+def column_label(column: int, names: Names) -> str:
     return str(column) if names is None else repr(str(names[column]))

@@ -7,22 +7,41 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastsgd._data.views import read_only
-from fastsgd._kernels.layout import has_duplicates, mark_columns, rank_columns, scan_columns
-from fastsgd._kernels.rows import SparseRows
+from fastsgd._data.views import FLOAT32, FLOAT64, flat, read_only
+from fastsgd._kernels.layout import (
+    Structure,
+    gather_columns,
+    has_duplicates,
+    mark_columns,
+    rank_columns,
+    scan_structure,
+)
+from fastsgd._kernels.rows import Rows, SparseRows
+from fastsgd._simd.jit import entry_point
+from fastsgd._simd.loads import AnyFloats
+
+Columns = NDArray[np.intp]
+
+ALL_COLUMNS: Columns = np.empty(0, np.intp)
+_FEWEST_TO_LEAVE_OUT = 4096
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_FAULTS = {
+    Structure.bad_pointers: "indptr must have {lines} + 1 values that start at 0 and never fall",
+    Structure.pointers_past_the_end: "indptr points past the end of indices or data",
+    Structure.bad_index: "an index is out of range [0, {length})",
+}
 
 
 def as_sparse_rows(X: Any) -> SparseRows:
     """CSR rows without duplicate entries; a well-formed float CSR matrix is not copied."""
-    if X.dtype.kind not in "fiub":
-        kind = "Complex" if X.dtype.kind == "c" else "Non-numeric"
-        raise ValueError(f"{kind} data not supported in X.")
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
     if X.format != "csr":
         check_structure(X)
         X = X.tocsr()
-    columns, starts, is_sorted = _checked_structure(X, *X.shape)
-    rows = SparseRows(read_only(X.data[: columns.size], dtype), columns, starts, *X.shape)
+    if X.data.dtype.kind not in "fiub":
+        kind = "Complex" if X.dtype.kind == "c" else "Non-numeric"
+        raise ValueError(f"{kind} data not supported in X.")
+    values = flat(X.data, FLOAT32 if X.data.dtype == FLOAT32 else FLOAT64)
+    rows, is_sorted = _checked_structure(X, values, *X.shape)
     if not is_sorted and has_duplicates(rows, np.zeros(rows.n_columns, np.uint32)):
         merged = as_scipy(rows).copy()
         merged.sum_duplicates()
@@ -40,35 +59,34 @@ def _malformed(X: Any, fault: str) -> ValueError:
     return ValueError(f"X is a malformed {X.format.upper()} matrix: {fault}.")
 
 
-def _checked_structure(X: Any, n_lines: int, line_length: int) -> tuple[Any, Any, bool]:
-    """The indices and the pointers of a compressed matrix, and whether each line's indices rise."""
-    if any(array.ndim != 1 or array.dtype.kind not in "iu" for array in (X.indices, X.indptr)):
+def _checked_structure(
+    X: Any, values: AnyFloats, n_lines: int, line_length: int
+) -> tuple[SparseRows, bool]:
+    """The lines of a compressed matrix, and whether the indices of each rise."""
+    indices, starts = X.indices, X.indptr
+    if not (
+        indices.ndim == starts.ndim == 1 and {indices.dtype.kind, starts.dtype.kind} <= {*"iu"}
+    ):
         raise _malformed(X, "indices and indptr must be 1-D arrays of integers")
     if X.data.ndim != (3 if X.format == "bsr" else 1):
         raise _malformed(X, "data has the wrong number of dimensions")
-    dtype = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    starts = read_only(X.indptr, dtype)
-    if starts.size != n_lines + 1 or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
-        raise _malformed(X, f"indptr must have {n_lines + 1} values that start at 0 and never fall")
-    if starts[-1] > min(X.indices.size, len(X.data)):
-        raise _malformed(X, "indptr points past the end of indices or data")
-    indices = read_only(X.indices[: starts[-1]], dtype)
-    lowest, highest, falls = scan_columns(indices, starts) if indices.size else (0, 0, 0)
-    if lowest < 0 or highest >= line_length:
-        raise _malformed(
-            X, f"index {lowest if lowest < 0 else highest} is out of range [0, {line_length})"
-        )
-    return indices, starts, falls == 0
+    dtype = _INT32 if indices.dtype == starts.dtype == _INT32 else _INT64
+    rows = SparseRows(values, flat(indices, dtype), flat(starts, dtype), n_lines, line_length)
+    structure = entry_point(scan_structure, rows.kind, rows)(rows)
+    if structure in _FAULTS:
+        raise _malformed(X, _FAULTS[Structure(structure)].format(lines=n_lines, length=line_length))
+    if not values.size == indices.size == (count := starts[-1]):
+        rows = rows._replace(values=values[:count], columns=rows.columns[:count])
+    return rows, structure == Structure.sorted
 
 
 def check_structure(X: Any) -> None:
     n_rows, n_columns = X.shape
-    if X.format == "csr":
-        _checked_structure(X, n_rows, n_columns)
-    elif X.format == "csc":
-        _checked_structure(X, n_columns, n_rows)
-    elif X.format == "bsr":
-        _checked_structure(X, n_rows // X.blocksize[0], n_columns // X.blocksize[1])
+    if X.format in ("csr", "csc", "bsr"):
+        height, width = X.blocksize if X.format == "bsr" else (1, 1)
+        shape = n_rows // height, n_columns // width
+        unread = np.empty(len(X.data))  # only its length counts
+        _checked_structure(X, unread, *(shape[::-1] if X.format == "csc" else shape))
     elif X.format == "coo":
         sp.coo_array((X.data, X.coords), shape=X.shape)  # these constructors check their input
     elif X.format == "dia":
@@ -80,21 +98,43 @@ def check_structure(X: Any) -> None:
 
 
 def occupied_columns(
-    rows: SparseRows, also: NDArray[Any]
-) -> tuple[SparseRows, NDArray[Any]] | None:
-    """The rows without their empty columns, bar those in `also`, and the columns that are left.
-    None if that would not halve the width."""
-    marks, extra = (
-        np.zeros(rows.n_columns // 64 + 1, np.uint64),
-        read_only(also, rows.columns.dtype),
-    )
-    for columns in rows.columns, extra:
+    rows: Rows, also: Columns = ALL_COLUMNS, spare: int = 0
+) -> tuple[Rows, Columns]:
+    """The rows on just the columns that they or `also` use, plus `spare`, and those columns.
+
+    Unless that halves a considerable width, they are the same rows, with `ALL_COLUMNS`.
+    """
+    if rows.n_columns < _FEWEST_TO_LEAVE_OUT or not isinstance(rows, SparseRows):
+        return rows, ALL_COLUMNS
+    marks, dtype = np.zeros(rows.n_columns // 64 + 1, np.uint64), rows.columns.dtype
+    # The first column is always kept, so that an empty result cannot be taken for all columns.
+    groups = read_only(np.append(also, 0).astype(dtype)), read_only(rows.columns)
+    for columns in groups:
         mark_columns(columns, marks)
     counts = np.bitwise_count(marks)
     so_far = counts.cumsum(dtype=np.uint32)
-    if not 0 < so_far[-1] <= rows.n_columns // 2:
-        return None
+    if so_far[-1] > rows.n_columns // 2:
+        return rows, ALL_COLUMNS
     distinct, before = np.empty(so_far[-1], np.intp), so_far - counts
-    for columns in extra, rows.columns:
+    for columns in groups:
         rank_columns(columns, marks, before, ranks := np.empty_like(columns), distinct)
-    return rows._replace(columns=read_only(ranks, ranks.dtype), n_columns=distinct.size), distinct
+    return rows._replace(columns=ranks, n_columns=distinct.size + spare), distinct
+
+
+def weights_at(X: AnyFloats | SparseRows, coefs: Any) -> tuple[AnyFloats | SparseRows, AnyFloats]:
+    """X and sparse `coefs`, the latter made dense, on just the columns that matter to the product."""
+    weights = as_sparse_rows(coefs)
+    if isinstance(X, SparseRows):
+        narrow, columns = occupied_columns(X)
+    else:
+        columns = occupied_columns(weights)[1]
+        narrow = X[:, columns] if columns.size else X
+    if not columns.size:
+        return X, coefs.toarray()
+    dense, slots = (
+        np.zeros((weights.n_rows, columns.size), weights.dtype),
+        np.zeros(X.shape[1], np.int32),
+    )
+    slots[columns] = np.arange(1, columns.size + 1)
+    gather_columns(weights, slots, dense)
+    return narrow, dense

@@ -1,37 +1,45 @@
 """y, sample weights and starting weights."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from fastsgd._data.views import read_only, with_nan_for_nat
+from fastsgd._data.views import FLOAT64, flat, with_nan_for_nat
 from fastsgd._simd.loads import Floats
 from fastsgd._warnings import warn
 
-NO_WEIGHTS = read_only(())
+Labels = NDArray[Any]
+
+NO_WEIGHTS = np.empty(0)
+_FEW_LABELS = 200  # up to so many, a dict is quicker than NumPy
 
 
 def _as_floats(values: Any, name: str) -> Floats:
-    """A finite, read-only, C-ordered float64 array."""
-    if np.ma.is_masked(values):
-        raise ValueError(f"Input {name} contains masked values.")
-    if type(values) is not np.ndarray or values.dtype.kind not in "fiub":
-        values = check_array(
-            np.asarray(values) if isinstance(values, np.ndarray) else values,
-            dtype=np.float64,
-            ensure_2d=False,
-            ensure_all_finite=False,
-            input_name=name,
+    """C-ordered and aligned."""
+    if type(values) is not np.ndarray:
+        if np.ma.is_masked(values):
+            raise ValueError(f"Input {name} contains masked values.")
+        with suppress(ValueError):
+            cells = values.to_numpy() if hasattr(values, "to_numpy") else np.asarray(values)
+            values = cells if cells.dtype.kind in "fiub" else values
+    if type(values) is not np.ndarray or values.dtype.kind not in "fiub" or not values.ndim:
+        values = np.asarray(values) if isinstance(values, np.ndarray) else values
+        options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": name}
+        values = with_nan_for_nat(check_array(values, dtype=FLOAT64, **options))
+    return flat(values) if values.ndim == 1 else flat(values).reshape(values.shape)
+
+
+def require_finite_values(values: Floats, name: str) -> Floats:
+    if np.count_nonzero(np.isfinite(values)) != values.size:
+        raise ValueError(
+            f"Input {name} contains {'NaN' if np.isnan(values).any() else 'infinity'}."
         )
-        values = with_nan_for_nat(values)
-    array = read_only(values)
-    if np.count_nonzero(np.isfinite(array)) != array.size:
-        raise ValueError(f"Input {name} contains {'NaN' if np.isnan(array).any() else 'infinity'}.")
-    return array
+    return values
 
 
 def require_y(y: Any) -> None:
@@ -47,9 +55,11 @@ def check_length(values: Any, n_rows: int) -> None:
 
 
 def as_targets(y: Any, n_rows: int, warns: bool = True) -> Floats:
-    """Regression targets: 1-D, or 2-D with at least two columns."""
+    """Regression targets: 1-D, or 2-D with at least two columns. Not yet checked for NaN."""
     require_y(y)
     targets = _as_floats(y, "y")
+    if targets.shape == (n_rows,):
+        return targets
     if targets.ndim > 2 or targets.shape[1:] == (0,):
         raise ValueError(
             f"y must be 1-D, or 2-D with a column for each target; got shape {targets.shape}."
@@ -63,7 +73,7 @@ def as_targets(y: Any, n_rows: int, warns: bool = True) -> Floats:
     return targets
 
 
-def as_labels(y: Any, n_rows: int) -> NDArray[Any]:
+def as_labels(y: Any, n_rows: int) -> Labels:
     require_y(y)
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "iubU":
         # NumPy keeps the type of a nullable pandas column, which scikit-learn would make float.
@@ -80,13 +90,41 @@ def as_labels(y: Any, n_rows: int) -> NDArray[Any]:
     return y
 
 
-def distinct(labels: NDArray[Any]) -> NDArray[Any]:
+def distinct(labels: Labels) -> Labels:
     if labels.dtype.kind in "ib" and labels.min() >= 0 and labels.max() < labels.size:
         return np.flatnonzero(np.bincount(labels)).astype(labels.dtype)  # no sorting
     return np.unique(labels)
 
 
-def as_class_numbers(labels: NDArray[Any], classes: NDArray[Any]) -> Floats:
+class Classes:
+    """Sorted labels, and their numbers."""
+
+    def __init__(self, labels: Labels) -> None:
+        self.labels, self.listed = labels, labels.tolist()
+        self._number_of = {label: float(k) for k, label in enumerate(self.listed)}.__getitem__
+
+    def are(self, given: Any) -> bool:
+        given = (
+            given
+            if type(given) is list
+            else np.asarray(given if hasattr(given, "shape") else [*given]).tolist()
+        )
+        return given == self.listed or np.array_equal(unique_labels(given), self.labels)
+
+    def numbers(self, y: Any, n_rows: int) -> Floats:
+        if n_rows <= _FEW_LABELS:
+            try:  # whatever is amiss gets its error below
+                cells = (
+                    y if type(y) is list else y.tolist() if hasattr(y, "tolist") else y.to_list()
+                )
+                if len(cells) == n_rows:
+                    return np.array([*map(self._number_of, cells)])
+            except (AttributeError, KeyError, TypeError):
+                pass
+        return _class_numbers(as_labels(y, n_rows), self.labels)
+
+
+def _class_numbers(labels: Labels, classes: Labels) -> Floats:
     if labels.dtype.kind in "iub" and np.array_equal(classes, np.arange(classes.size)):
         numbers, known = labels, (labels >= 0) & (labels < classes.size)
     else:
@@ -96,7 +134,7 @@ def as_class_numbers(labels: NDArray[Any], classes: NDArray[Any]) -> Floats:
         raise ValueError(
             f"y has labels that are not among the classes: {np.unique(labels[~known])}."
         )
-    return _as_floats(numbers, "y")
+    return flat(numbers)
 
 
 def as_weights(sample_weight: Any, n_rows: int, allow_all_zero: bool = False) -> Floats:
@@ -107,16 +145,18 @@ def as_weights(sample_weight: Any, n_rows: int, allow_all_zero: bool = False) ->
     weights = _as_floats(sample_weight, "sample_weight")
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
-    if weights.min() < 0:
+    lowest, highest = weights[weights.argmin()], weights[weights.argmax()]  # quicker than min, max
+    if not 0 <= lowest <= highest < np.inf:
+        require_finite_values(weights, "sample_weight")
         raise ValueError("Negative values in sample_weight are not supported.")
-    if not allow_all_zero and not weights.any():
+    if not (allow_all_zero or highest):
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return weights
 
 
 def as_initial(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
     """`coef_init` and its like, as `shape`; with one model, any shape of the right size will do."""
-    initial = _as_floats(np.atleast_1d(values), name)
+    initial = require_finite_values(_as_floats(np.atleast_1d(values), name), name)
     if initial.shape != shape and (shape[0] != 1 or initial.size != shape[-1]):
         raise ValueError(
             f"Provided {name} does not match dataset: expected {shape}, got {initial.shape}."

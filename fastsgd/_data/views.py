@@ -1,20 +1,30 @@
-"""The one kind of array in which kernels get their data: Numba compiles anew for any other."""
+"""The one kind of array that kernels can read."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastsgd._simd.loads import AnyFloats
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+FLOAT64, FLOAT32 = FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
-def read_only(values: Any, dtype: Any = np.float64) -> NDArray[Any]:
-    """An aligned, C-ordered view that cannot be written. It copies only if it has to."""
-    array = np.ascontiguousarray(values, dtype)
-    view = array.view() if array.flags.aligned else array.copy()
+def flat(values: ArrayLike, dtype: DTypeLike = FLOAT64) -> NDArray[Any]:
+    """1-D, contiguous and aligned. It copies only if it has to."""
+    array = np.asarray(values, dtype).ravel()
+    return array if array.flags.aligned else array.copy()
+
+
+def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
+    """A kernel that is compiled for this view serves writable arrays as well."""
+    view = array.view()
     view.flags.writeable = False
     return view
 
 
-def with_nan_for_nat(values: NDArray[Any]) -> NDArray[Any]:
+def with_nan_for_nat(values: AnyFloats) -> AnyFloats:
     """Converted to a float, a missing time is the lowest int64, which would pass for a number."""
     is_missing = values == -(2.0**63)
     return np.where(is_missing, np.nan, values) if is_missing.any() else values

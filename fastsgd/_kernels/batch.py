@@ -1,6 +1,6 @@
 """Passes over many rows with fixed weights."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from fastsgd._kernels.rows import (
     prefetch_row,
 )
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import Floats, item, load, load_up_to, prefetch, store
+from fastsgd._simd.loads import AnyFloats, Floats, item, load, load_up_to, prefetch, store
 from fastsgd._simd.vectors import (
     COLUMNS_AT_ONCE,
     Real,
@@ -51,7 +51,7 @@ class Selection(NamedTuple):
 
 
 @inline
-def _row_number(selection: Selection, position: int) -> int:
+def row_number(selection: Selection, position: int) -> int:
     position = min(position, selection.stop - 1)
     return item(selection.row_numbers, position) if selection.row_numbers.size else position
 
@@ -94,10 +94,10 @@ def sum_losses(
         for at in range(ROWS_AT_ONCE):
             target = weight = prediction = 0.0
             if at < count:
-                row = _row_number(selection, first + at)
+                row = row_number(selection, first + at)
                 target, weight = target_and_weight(examples, row, 0.0)
                 if coef.size:
-                    ahead = _row_number(selection, first + at + distance)
+                    ahead = row_number(selection, first + at + distance)
                     prediction = dot(rows, row, ahead, coef, 0.0)
             store(scratch, _TARGETS + at, target)
             store(scratch, _WEIGHTS + at, weight)
@@ -126,7 +126,7 @@ def sum_losses(
 
         curved = 0
         for at in range(count if gradient.size or row_losses.size else 0):
-            row = _row_number(selection, first + at)
+            row = row_number(selection, first + at)
             if row_losses.size:
                 store(row_losses, first + at - selection.start, item(scratch, _VALUES + at))
             if gradient.size and item(scratch, _SLOPES + at) != 0.0:
@@ -149,16 +149,25 @@ def sum_losses(
 
 @kernel
 def predict_rows(
-    rows: Rows, selection: Selection, coefs: Floats, intercepts: Floats, out: Floats
+    rows: Rows,
+    row_numbers: NDArray[np.uint32],
+    start: int,
+    stop: int,
+    coefs: AnyFloats,
+    intercepts: Floats,
+    out: Floats,
 ) -> float:
-    """Fill `out`, a line for each row and a column for each model. Returns 0 if all is finite."""
-    zero_if_finite, distance = 0.0, prefetch_distance(rows)
-    for position in range(selection.start, selection.stop):
-        row, ahead = _row_number(selection, position), _row_number(selection, position + distance)
+    """Fill the flat `out` with each selected row's scores under the flat `coefs`. Returns 0 if all
+    are finite."""
+    selection, zero_if_finite = Selection(row_numbers, start, stop), 0.0
+    distance = prefetch_distance(rows)
+    for position in range(start, stop):
+        row, ahead = row_number(selection, position), row_number(selection, position + distance)
         for model in range(intercepts.size):
-            prediction = dot(rows, row, ahead, coefs[model], 0.0) + item(intercepts, model)
-            store(out, (position - selection.start) * intercepts.size + model, prediction)
-            zero_if_finite += 0.0 * prediction
+            score = dot(rows, row, ahead, coefs[model * rows.n_columns :], 0.0)
+            score += item(intercepts, model)
+            store(out, (position - start) * intercepts.size + model, score)
+            zero_if_finite += 0.0 * score
     return zero_if_finite
 
 
@@ -167,7 +176,7 @@ def read_targets(
     examples: Examples, selection: Selection, targets: Floats, weights: Floats
 ) -> None:
     for position in range(selection.start, selection.stop):
-        target, weight = target_and_weight(examples, _row_number(selection, position), 0.0)
+        target, weight = target_and_weight(examples, row_number(selection, position), 0.0)
         store(targets, position - selection.start, target)
         store(weights, position - selection.start, weight)
 
@@ -177,9 +186,9 @@ def copy_rows(rows: Rows, selection: Selection, offsets: Floats, block: Floats) 
     """Write each row, plus `offsets`, into the flat `block`, which has a vector to spare."""
     distance = prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        prefetch_row(rows, _row_number(selection, position + distance))
+        prefetch_row(rows, row_number(selection, position + distance))
         line = block[(position - selection.start) * offsets.size :]
-        _copy_row(rows, _row_number(selection, position), 1.0, offsets, line)
+        _copy_row(rows, row_number(selection, position), 1.0, offsets, line)
 
 
 @inline
@@ -190,7 +199,7 @@ def _add_deviation(sums: Floats, size: int, column: int, x: Real, weight: float)
     store(sums, second, load(sums, second, x) + weight * deviation * deviation)
 
 
-def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Any) -> Real:
+def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Floats) -> Real:
     nonzeros, column = column_run(0.0), 0
     while column < rows.n_columns:
         prefetch(rows.values, ahead * rows.n_columns + column)
@@ -203,7 +212,7 @@ def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums
     return nonzeros
 
 
-def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Any) -> Real:
+def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Floats) -> Real:
     prefetch_row(rows, ahead)
     first, end = extent(rows, row)
     size = sums.size // 4
@@ -227,7 +236,7 @@ def column_moments(examples: Examples, selection: Selection, sums: Floats) -> tu
     rows, size, total, nonzeros = examples.rows, sums.size // 4, 0.0, column_run(0.0)
     distance = prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        row, ahead = _row_number(selection, position), _row_number(selection, position + distance)
+        row, ahead = row_number(selection, position), row_number(selection, position + distance)
         weight = item(examples.weights, row) if examples.weights.size else 1.0
         if weight != 0.0:
             if total == 0.0:

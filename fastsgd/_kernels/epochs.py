@@ -1,124 +1,197 @@
-"""Whole epochs and the stop rule, in slices short enough for Python to notice Ctrl-C."""
+"""The learner's one entry: shuffle, steps, stop rule and publishing, for a chunk of any size."""
 
 import math
-from typing import Any
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd._kernels.examples import Examples
-from fastsgd._kernels.penalties import truncate
+from fastsgd._kernels.rows import Rows, is_dense
 from fastsgd._kernels.schedules import Rule
-from fastsgd._kernels.sgd import take_steps
-from fastsgd._kernels.shuffle import next_order
-from fastsgd._kernels.state import Status, Weights
+from fastsgd._kernels.shuffle import epoch_order
+from fastsgd._kernels.state import Models, Orders, Results, Status, Weights
+from fastsgd._kernels.step import take_steps
+from fastsgd._kernels.transfer import begin, collect, publish
+from fastsgd._kernels.updates import norm_parts
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import get, item, load, store
-from fastsgd._simd.vectors import collapse, column_run, filled, width
+from fastsgd._simd.loads import Floats, Record, Records, get, item, load, put, store
+from fastsgd._simd.vectors import anywhere, collapse, column_run, filled, opaque, width
 
 _SMALLEST_ADAPTIVE_RATE, _ADAPTIVE_CUT = 1e-6, 5.0
 _HOPELESS_EPOCHS = 5
+_ROW_OVERHEAD_ENTRIES = 16
 
 
-@inline
-def _judge(state: Any, model: int, measure: float) -> int:
-    """Apply the stop rule to the measure of the epoch that has just ended."""
-    best = item(state.best, model)
-    stalls = item(state.stalls, model) + 1.0 if measure > best - item(state.tol, model) else 0.0
-    store(state.best, model, measure if measure < best else best)
-    if stalls >= item(state.patience, model):
-        rate = item(state.rate, model)
-        if item(state.adaptive, model) == 0.0 or rate <= _SMALLEST_ADAPTIVE_RATE:
-            return Status.converged.value
-        store(state.rate, model, rate / _ADAPTIVE_CUT)
-        stalls = 0.0
-    store(state.stalls, model, stalls)
-    if state.epoch >= item(state.max_epochs, model):
-        return Status.out_of_epochs.value
-    return Status.running.value
+class Mode(IntEnum):
+    """Bits."""
+
+    resume = 1  # go on with a call that paused
+    report = 2  # pause after every epoch, with the results so far
+    validate = 4  # leave the stop rule to `judge_score`
+    publish_usual = 8
+    publish_unusual = 16
 
 
-@kernel
-def judge_score(states: Any, model: int, score: float) -> None:
-    """The stop rule, for a score that Python has computed."""
-    store(states[0].status, model, _judge(states[0], model, -score))
-
-
-@inline
-def _end_epoch(stored: Any, state: Any, validates: bool, losses: Any, line: int) -> bool:
-    """Record each model's mean loss and decide its status. True if any model has just stopped."""
-    lanes = filled(get(state.scale), 0.0)
-    zero_if_finite = filled(column_run(lanes), lanes)
-    for at in range(0, stored.size, width(zero_if_finite)):
-        zero_if_finite += 0.0 * load(stored, at, zero_if_finite)
-    store(state.zero_if_finite, 0, collapse(zero_if_finite, lanes) + 0.0 * get(state.intercept))
-
-    stopped = False
-    for model in range(width(lanes)):
-        overflowed = item(state.zero_if_finite, model) != 0.0
-        loss = item(state.loss_sum, model) / state.rows_counted
-        penalty = item(state.penalty_sum, model) / state.rows_counted
-        store(losses, line * width(lanes) + model, loss)
-        store(
-            state.objective,
-            model,
-            loss + penalty if item(state.rule, 0) == Rule.plain.value else loss,
-        )
-        hopeless = loss > item(state.hopeless_loss, model)
-        store(
-            state.hopeless_epochs, model, item(state.hopeless_epochs, model) + 1 if hopeless else 0
-        )
-        if item(state.status, model) != Status.running.value:
-            continue
-        status = Status.running.value
-        if overflowed and item(state.survives_overflow, model) == 0.0:
-            status = Status.overflowed.value
-        elif item(state.hopeless_epochs, model) >= _HOPELESS_EPOCHS:
-            status = Status.abandoned.value
-        elif not validates:
-            status = _judge(state, model, item(state.objective, model))
-        store(state.status, model, status)
-        stopped |= status != Status.running
-    store(state.loss_sum, 0, lanes)
-    store(state.penalty_sum, 0, lanes)
-    state.rows_counted = 0.0
-    return stopped
+class Reply(IntEnum):
+    published = 0
+    withheld = 1
+    paused = 2
+    epoch_ended = 3
 
 
 @kernel
-def run_epochs(
-    examples: Examples,
-    shuffle: Any,
-    weights: Weights,
-    states: Any,
-    validates: bool,
+def learn(
+    rows: Rows,
+    targets: Floats,
+    sample_weights: Floats,
+    columns: NDArray[np.intp],
+    steps: float,
+    mode: int,
     budget: int,
-    losses: Any,
-) -> int:
-    """Go on for `budget` rows, until a model stops, or until `losses` has a line for each epoch.
+    models: Models,
+    weights: Weights,
+    results: Results,
+    orders: Orders,
+    states: Records,
+) -> tuple[int, float, float]:
+    """Run each pass in `states` to its end, or pause after about `budget` entries of X.
 
-    Returns the number of epochs that ended.
+    `columns`, unless empty, are those of the models that the rows' own stand for. Returns a
+    `Reply`, and two means over the models: of the first epoch's loss, and of the recent loss.
     """
-    state, n_visits, ended = states[0], shuffle.visits.size, 0
-    while budget > 0 and ended < len(losses):
-        if state.position == 0:
-            next_order(shuffle)
-        stop = min(state.position + budget, n_visits)
-        take_steps(examples, shuffle.visits, state.position, stop, weights, state)
-        budget -= stop - state.position
-        state.position = stop
-        if stop == n_visits:
-            state.position = 0
-            state.epoch += 1
-            ended += 1
-            stopped = _end_epoch(weights.stored, state, validates, losses, ended - 1)
-            if stopped or not math.isfinite(state.input_check):
-                break
-    return ended
+    if not mode & Mode.resume:
+        for state in states:
+            state.has_begun = False
+    line = 0
+    for state in states:
+        if not state.has_begun:
+            begin(rows, columns, steps, models, weights, state)
+        examples = _examples(rows, targets, sample_weights, state)
+        while _is_running(state):
+            if budget <= 0:
+                return Reply.paused.value, 0.0, 0.0
+            first, count = epoch_order(orders, rows.n_rows, state)
+            order = orders.numbers[first : first + count]
+            row_work = (rows.values.size // rows.n_rows + _ROW_OVERHEAD_ENTRIES) * state.scale.size
+            stop = min(state.position + budget // row_work + 1, order.size)
+            take_steps(examples, order, state.position, stop, weights, state)
+            budget -= (stop - state.position) * row_work
+            state.position = stop
+            if stop == order.size:
+                _end_epoch(rows, models, weights, results, line, state, mode)
+                budget -= weights.stored.size
+                is_ring_full = state.epoch % results.curves.shape[1] == 0 and _is_running(state)
+                is_suspect = state.epoch == 1 and not math.isfinite(state.input_check)
+                if mode & Mode.report or is_ring_full or is_suspect:
+                    return Reply.epoch_ended.value, 0.0, 0.0
+        line += int(state.n_models)
+
+    is_unusual, first_loss, recent_loss = False, 0.0, 0.0
+    for model in range(line):
+        standing = results.standings[model]
+        is_unusual |= standing.oddities != 0.0
+        first_loss += results.curves[model, 0] / line
+        recent_loss += standing.recent_loss / standing.recent_weight / line
+    if not mode & (Mode.publish_unusual if is_unusual else Mode.publish_usual):
+        return Reply.withheld.value, first_loss, recent_loss
+    publish(columns, results, states, models)
+    return Reply.published.value, first_loss, recent_loss
+
+
+@inline
+def _examples(rows: Rows, targets: Floats, sample_weights: Floats, state: Record) -> Examples:
+    return Examples(
+        rows,
+        targets,
+        targets.size // rows.n_rows,
+        sample_weights,
+        int(item(state.first, 0)),
+        item(state.positive, 0),
+        item(state.positive_weight, 0),
+        item(state.negative_weight, 0),
+    )
+
+
+@inline
+def _is_running(state: Record) -> bool:
+    return anywhere(get(state.status) < 0.5)
+
+
+@inline
+def _end_epoch(
+    rows: Rows,
+    models: Models,
+    weights: Weights,
+    results: Results,
+    line: int,
+    state: Record,
+    mode: int,
+) -> None:
+    """Record each running model's mean loss and decide its status."""
+    state.position, state.epoch = 0, state.epoch + 1
+    zero = filled(get(state.scale), 0.0)
+    parts, zero_if_finite, at = norm_parts(rows, zero), filled(column_run(zero), zero), 0
+    while at < weights.stored.size:
+        zero_if_finite += 0.0 * load(weights.stored, at, zero_if_finite)
+        at = opaque(at + width(zero_if_finite))
+    penalty = 0.5 * get(state.l2) * collapse(load(state.squares_sum, 0, parts), zero)
+    penalty += get(state.l1) * collapse(load(state.magnitudes_sum, 0, parts), zero)
+    # Two sums that have served their purpose now hold these figures, for reading lane by lane.
+    put(state.squares_sum, penalty + get(state.intercept_cost) * get(state.intercept_sum))
+    put(state.magnitudes_sum, collapse(zero_if_finite, zero) + 0.0 * get(state.intercept))
+
+    for lane in range(int(state.n_models)):
+        if item(state.status, lane) != Status.running.value:
+            continue
+        objective = loss = item(state.loss_sum, lane) / state.rows_counted
+        if item(state.rule, 0) == Rule.plain.value:
+            objective += item(state.squares_sum, lane) / state.rows_counted
+        results.curves[line + lane, (state.epoch - 1) % results.curves.shape[1]] = loss
+        is_hopeless = loss > item(state.hopeless_loss, lane)
+        store(state.hopeless_epochs, lane, (item(state.hopeless_epochs, lane) + 1) * is_hopeless)
+        standing, final_rate = results.standings[line + lane], item(state.current_rate, lane)
+        standing.objective, standing.status = objective, Status.running.value
+        if item(state.magnitudes_sum, lane) != 0.0 and not item(state.survives_overflow, lane):
+            _stop(state, lane, standing, Status.overflowed.value)
+        elif item(state.hopeless_epochs, lane) >= _HOPELESS_EPOCHS:
+            _stop(state, lane, standing, Status.abandoned.value)
+        elif not mode & Mode.validate:
+            _judge(state, lane, standing, objective)
+        if mode & Mode.report or standing.status != Status.running.value:
+            collect(is_dense(rows), models, weights, state, lane, final_rate, results, line + lane)
+    put(state.loss_sum, zero)
+    put(state.intercept_sum, zero)
+    put(state.squares_sum, filled(column_run(zero), zero))
+    put(state.magnitudes_sum, filled(column_run(zero), zero))
+    state.rows_counted = 0.0
+
+
+@inline
+def _stop(state: Record, lane: int, standing: Record, status: int) -> None:
+    standing.status = status
+    store(state.status, lane, status)
+    store(state.current_rate, lane, 0.0)
+
+
+@inline
+def _judge(state: Record, lane: int, standing: Record, measure: float) -> None:
+    """Apply the stop rule to the measure of the epoch that has just ended."""
+    best, rate = item(state.best, lane), item(state.current_rate, lane)
+    stalls = item(state.stalls, lane) + 1.0 if measure > best - item(state.tol, lane) else 0.0
+    store(state.best, lane, measure if measure < best else best)
+    if stalls >= item(state.patience, lane):
+        if item(state.adaptive, lane) == 0.0 or rate <= _SMALLEST_ADAPTIVE_RATE:
+            _stop(state, lane, standing, Status.converged.value)
+            return
+        store(state.current_rate, lane, rate / _ADAPTIVE_CUT)
+        stalls = 0.0
+    store(state.stalls, lane, stalls)
+    if state.epoch >= item(state.max_epochs, lane):
+        _stop(state, lane, standing, Status.out_of_epochs.value)
 
 
 @kernel
-def settle_l1(coef: Any, l1_received: Any, l1_accrued: float) -> None:
-    """Charge the weights that sparse rows left owing more than half of the L1 penalty."""
-    for column in range(coef.size):
-        received = l1_received[column]
-        owed = l1_accrued + (received if coef[column] > 0.0 else -received)
-        if owed > 0.5 * l1_accrued:
-            coef[column] = truncate(coef[column], received, l1_accrued, 1.0)
+def judge_score(states: Records, standings: Records, lane: int, score: float) -> None:
+    """The stop rule of a single pass, for a score that Python has computed."""
+    _judge(states[0], lane, standings[lane], -score)

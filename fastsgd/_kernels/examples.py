@@ -1,18 +1,19 @@
 """Rows with their targets and weights."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.rows import Rows, prefetch_range
-from fastsgd._simd.jit import inline
+from fastsgd._simd.jit import holds_inputs, inline
 from fastsgd._simd.loads import item, load_up_to, prefetch
 from fastsgd._simd.vectors import Real, filled, width
 
 NO_CLASS = -1.0
 
 
+@holds_inputs
 class Examples(NamedTuple):
     """Row i has the target `targets[i * stride + first]`; other models' targets follow it.
 
@@ -30,7 +31,7 @@ class Examples(NamedTuple):
 
 
 @inline
-def target_and_weight(examples: Examples, row: int, lanes: Real) -> tuple[Real, Any]:
+def target_and_weight(examples: Examples, row: int, lanes: Real) -> tuple[Real, float]:
     weight = item(examples.weights, row) if examples.weights.size else 1.0
     at = row * examples.stride + examples.first
     if examples.positive != NO_CLASS:

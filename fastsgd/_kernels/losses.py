@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_expit
+from scipy.special import expit
 
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline
@@ -23,7 +23,7 @@ class Loss(NamedTuple):
     is_quadratic: bool = False
     has_corner: bool = False  # the best constant is then near the median, not the mean
     link: Callable[[float], float] = float  # from the mean target to the best constant
-    log_probability: Callable[[Floats], Floats] | None = None  # of +1, given the predictions
+    probability: Callable[[Floats], Floats] | None = None  # of +1, given the predictions
     suits_passive_aggressive: bool = False
     solved_as: int | None = None  # for a loss whose own optimum is useless
 
@@ -41,8 +41,15 @@ def _log_odds(mean: float) -> float:
     return 2 * math.atanh(min(max(mean, -1 + 1e-15), 1 - 1e-15))
 
 
-def _log_of_clipped(predictions: Floats) -> Floats:
-    return np.log((predictions.clip(-1, 1) + 1) / 2)
+def _clipped(predictions: Floats) -> Floats:
+    return np.minimum(np.maximum(0.5 * predictions + 0.5, 0), 1)
+
+
+def _logistic(predictions: Floats) -> Floats:
+    """If all of a row's would underflow, they are raised alike, which keeps their ratios."""
+    if predictions.ndim == 2 and predictions.min() < -60:
+        predictions = predictions - np.minimum(predictions.max(axis=1, keepdims=True) + 40, 0)
+    return expit(predictions)
 
 
 SQUARED_ERROR = _code(Loss("squared_error", is_quadratic=True))
@@ -52,8 +59,8 @@ SQUARED_INSENSITIVE = _code(Loss("squared_epsilon_insensitive", curvature=2.0))
 HINGE = _code(Loss("hinge", True, has_corner=True, suits_passive_aggressive=True))
 PERCEPTRON = _code(Loss("perceptron", True, has_corner=True, solved_as=HINGE))
 SQUARED_HINGE = _code(Loss("squared_hinge", True, 2.0))
-MODIFIED_HUBER = _code(Loss("modified_huber", True, 2.0, log_probability=_log_of_clipped))
-LOG_LOSS = _code(Loss("log_loss", True, 0.25, link=_log_odds, log_probability=log_expit))
+MODIFIED_HUBER = _code(Loss("modified_huber", True, 2.0, probability=_clipped))
+LOG_LOSS = _code(Loss("log_loss", True, 0.25, link=_log_odds, probability=_logistic))
 
 CODES = {loss.name: code for code, loss in enumerate(LOSSES)}
 

@@ -5,6 +5,7 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 
 import math
 
+from fastsgd._kernels.rows import padded
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import Floats, item, load, load_up_to, store
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, collapse, column_run, opaque
@@ -74,3 +75,30 @@ def newton_direction(
             store(direction, j, item(direction, j) - solved * item(matrix, i * side + j))
             j = opaque(j + 1)
     store(direction, last, item(direction, last) + _dot(direction, 0, offsets, 0, last))
+
+
+@inline
+def times_vector(matrix: Floats, size: int, vector: Floats, product: Floats) -> float:
+    """product = matrix · vector, with both triangles filled. Returns vector · product."""
+    side, total = padded(size), column_run(0.0)
+    for j in range(0, side, COLUMNS_AT_ONCE):
+        a = b = column_run(0.0)
+        i = 0
+        while i < size:
+            a += item(vector, i) * load(matrix, i * side + j, a)
+            b += item(vector, i + 1) * load(matrix, (i + 1) * side + j, a)
+            i = opaque(i + 2)
+        store(product, j, a + b)
+        total += (a + b) * load(vector, j, a)
+    return max(collapse(total, 0.0), 0.0)
+
+
+@inline
+def subtract_outer_product(matrix: Floats, size: int, factor: float, vector: Floats) -> None:
+    """In both triangles, which stay exactly equal."""
+    side, root = padded(size), math.sqrt(factor)
+    for j in range(0, side, COLUMNS_AT_ONCE):
+        x, i = root * load(vector, j, column_run(0.0)), 0
+        while i < size:
+            store(matrix, i * side + j, load(matrix, i * side + j, x) - root * item(vector, i) * x)
+            i = opaque(i + 1)

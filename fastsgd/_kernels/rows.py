@@ -3,27 +3,56 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
 
-from fastsgd._simd.jit import inline, inline_by_type
-from fastsgd._simd.loads import CACHE_LINE, item, load, load_up_to, prefetch, store
+from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
+from fastsgd._simd.loads import (
+    CACHE_LINE,
+    AnyFloats,
+    Floats,
+    Indices,
+    item,
+    load,
+    load_up_to,
+    prefetch,
+    store,
+)
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, collapse, column_run, filled, opaque, width
 
 _PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 32
 
 
+@holds_inputs
 class DenseRows(NamedTuple):
-    values: NDArray[Any]  # flat, row after row
+    values: AnyFloats  # flat, row after row
     n_rows: int
     n_columns: int
 
+    @property
+    def kind(self) -> str:
+        """What a kernel is compiled for."""
+        return self.values.dtype.char
 
+
+@holds_inputs
 class SparseRows(NamedTuple):
-    values: NDArray[Any]
-    columns: NDArray[Any]
-    starts: NDArray[Any]
+    values: AnyFloats
+    columns: Indices
+    starts: Indices
     n_rows: int
     n_columns: int
+
+    @property
+    def kind(self) -> str:
+        return self.values.dtype.char + self.columns.dtype.char
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_columns
+
+    @property
+    def dtype(self) -> np.dtype[np.floating]:
+        return self.values.dtype
 
 
 Rows = DenseRows | SparseRows
@@ -55,7 +84,7 @@ def prefetch_distance(rows: Rows) -> int:
 
 
 @inline
-def prefetch_range(array: Any, first: int, end: int) -> None:
+def prefetch_range(array: AnyFloats | Indices, first: int, end: int) -> None:
     while first < end:
         prefetch(array, first)
         first = opaque(first + CACHE_LINE // array.itemsize)
@@ -86,7 +115,7 @@ def squared_norm(rows: Rows, row: int) -> float:
     return collapse(total, 0.0)
 
 
-def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: Any, lanes: Real) -> Real:
+def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
     run = column_run(lanes)
     total = filled(run, lanes)
     for column in range(0, rows.n_columns, width(run)):
@@ -99,11 +128,11 @@ def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: Any, lanes: Real)
 
 
 @inline
-def _product(rows: SparseRows, entry: int, weights: Any, lanes: Real) -> Real:
+def _product(rows: SparseRows, entry: int, weights: AnyFloats, lanes: Real) -> Real:
     return item(rows.values, entry) * load(weights, item(rows.columns, entry) * width(lanes), lanes)
 
 
-def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: Any, lanes: Real) -> Real:
+def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
     prefetch_row(rows, ahead)
     entry, end = extent(rows, row)
     a = b = c = d = lanes  # four sums, so that the additions overlap
@@ -123,14 +152,14 @@ def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: Any, lanes: Rea
 dot = by_layout(_dense_dot, _sparse_dot)
 
 
-def _dense_add(rows: DenseRows, row: int, factor: float, sums: Any) -> None:
+def _dense_add(rows: DenseRows, row: int, factor: float, sums: Floats) -> None:
     run = column_run(0.0)
     for column in range(0, rows.n_columns, COLUMNS_AT_ONCE):
         x = load_up_to(rows.values, row * rows.n_columns + column, rows.n_columns - column, run)
         store(sums, column, load(sums, column, run) + factor * x)
 
 
-def _sparse_add(rows: SparseRows, row: int, factor: float, sums: Any) -> None:
+def _sparse_add(rows: SparseRows, row: int, factor: float, sums: Floats) -> None:
     first, end = extent(rows, row)
     for entry in range(first, end):
         column = item(rows.columns, entry)

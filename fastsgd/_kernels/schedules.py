@@ -2,12 +2,20 @@
 fit the step to the row."""
 
 from enum import IntEnum
-from typing import Any
 
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline
-from fastsgd._simd.loads import store
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, anywhere, filled, minimum, negative, sqrt
+from fastsgd._simd.loads import Floats, store
+from fastsgd._simd.vectors import (
+    COLUMNS_AT_ONCE,
+    Real,
+    anywhere,
+    filled,
+    minimum,
+    negative,
+    ramp,
+    sqrt,
+)
 
 DECAYS_AT_ONCE = 256
 
@@ -16,7 +24,6 @@ class Rule(IntEnum):
     plain = 0
     pa1 = 1
     pa2 = 2
-    capped = 3
 
 
 @inline
@@ -32,19 +39,19 @@ def decay(age: Real, power: Real) -> Real:
 
 
 @inline
-def fill_decays(decays: Any, ages: Real, power: float, count: int) -> None:
-    """Tabulate `count` decays, from a vector of the first few ages, off the critical path."""
+def fill_decays(decays: Floats, age: float, power: float, count: int) -> None:
+    """Tabulate `count` decays, from this age on, off the critical path."""
     for position in range(0, count, COLUMNS_AT_ONCE):
-        store(decays, position, decay(ages + position, power))
+        store(decays, position, decay(ramp() + (age + position), power))
 
 
 @inline
-def fit_to_row(
-    rule: int, rate: Real, cap: Real, loss: Real, weight: Real, squared_norm: float
-) -> Real:
-    """The step size under the rules that look at the row."""
+def fit_to_row(rule: int, rate: Real, loss: Real, squared_norm: float) -> tuple[Real, Real, float]:
+    """The rate for the penalty, the step size, and whether the row counts as a step."""
     if rule == Rule.pa1:
-        return minimum(rate, loss / squared_norm)
+        if squared_norm == 0.0:
+            return 0.0 * rate, 0.0 * rate, 0.0
+        return rate, minimum(rate, loss / squared_norm), 1.0
     if rule == Rule.pa2:
-        return loss / (squared_norm + 0.5 / rate)
-    return minimum(rate, cap / (weight * (squared_norm + 1.0)))
+        return rate, loss / (squared_norm + 0.5 / rate), 1.0
+    return rate, rate, 1.0

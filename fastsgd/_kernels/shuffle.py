@@ -1,96 +1,115 @@
 """Row orders: scikit-learn's, and the textbook's."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
-from llvmlite import ir
-from numba.core import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fastsgd._simd.jit import inline, inline_by_type, kernel
-from fastsgd._simd.loads import item
+from fastsgd._kernels.state import Orders
+from fastsgd._simd.foreign import call_for_uint32
+from fastsgd._simd.jit import inline, kernel_with_gil
+from fastsgd._simd.loads import Record, item
+from fastsgd._simd.vectors import opaque
 
 RowNumbers = NDArray[np.uint32]
 
-
-class RepeatedShuffle(NamedTuple):
-    """scikit-learn's order: one permutation, applied again before every epoch."""
-
-    visits: RowNumbers  # the order without the held-out rows; the same array if there are none
-    order: RowNumbers
-    permutation: RowNumbers  # empty for no shuffling
-    held_out: NDArray[np.bool_]  # empty for none
+# In place of a seed: no shuffling, or `Orders.numbers` already holds the orders of some epochs.
+IN_ORDER, GIVEN = -1, -2
+HEADER = 2
+"""Otherwise it holds the seed and size of a permutation, that, the order, and the order without the
+held-out rows."""
 
 
-class FreshShuffle(NamedTuple):
-    """NumPy's `permutation(n)` for every epoch, through a bit generator's C interface."""
+@inline
+def _count_up(order: RowNumbers) -> None:
+    position = 0
+    while position < order.size:
+        order[np.uint64(position)] = position
+        position = opaque(position + 1)
 
-    visits: RowNumbers
-    next_uint32: int
-    generator_state: int
 
-
-@kernel
-def xorshift_shuffle(permutation: RowNumbers, state: int, start: int, stop: int) -> int:
-    """Forward Fisher-Yates on xorshift32, for some positions. Returns the state to go on from."""
-    bits = np.uint32(state)
-    for position in range(start, stop):
+@inline
+def _xorshift_shuffle(permutation: RowNumbers, seed: int) -> None:
+    """Forward Fisher-Yates on xorshift32."""
+    bits = np.uint32(seed or 1)
+    for position in range(permutation.size - 1):
         bits = np.uint32(bits ^ (bits << 13))
         bits = np.uint32(bits ^ (bits >> 17))
         bits = np.uint32(bits ^ (bits << 5))
         here = np.uint64(position)
         other = here + np.uint32(bits & 0x7FFFFFFF) % np.uint32(permutation.size - position)
         permutation[here], permutation[other] = permutation[other], permutation[here]
-    return int(bits)
-
-
-@intrinsic
-def _draw(typing: Any, function: Any, state: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = ir.IntType(8).as_pointer()
-        callee = builder.inttoptr(
-            values[0], ir.FunctionType(ir.IntType(32), [address]).as_pointer()
-        )
-        return builder.call(callee, [builder.inttoptr(values[1], address)])
-
-    return types.uint32(function, state), generate
 
 
 @inline
-def _leave_out(order: RowNumbers, held_out: Any, visits: RowNumbers) -> None:
-    kept = 0
-    for row in order:
-        if not held_out[row]:
-            visits[kept] = row
-            kept += 1
+def _permute(numbers: RowNumbers, n_rows: int, seed: int) -> None:
+    """scikit-learn's permutation. One that an earlier call has left is used again."""
+    if numbers[0] != np.uint32(seed) or numbers[1] != n_rows:
+        numbers[0], numbers[1] = np.uint32(seed), n_rows
+        _count_up(numbers[HEADER : HEADER + n_rows])
+        if seed != IN_ORDER:
+            _xorshift_shuffle(numbers[HEADER : HEADER + n_rows], seed)
 
 
-def _repeat(shuffle: RepeatedShuffle) -> None:
-    order, permutation = shuffle.order, shuffle.permutation
-    # Powers of a permutation commute, so order[permutation] can be taken in place, as this.
-    for position in range(permutation.size):
-        order[position] = item(permutation, item(order, position))
-    if shuffle.held_out.size:
-        _leave_out(order, shuffle.held_out, shuffle.visits)
+@inline
+def epoch_order(orders: Orders, n_rows: int, state: Record) -> tuple[int, int]:
+    """Where this epoch's rows are. scikit-learn applies one permutation again before each."""
+    numbers, held_out, seed, first = orders.numbers, orders.held_out, int(state.seed), HEADER
+    if seed == GIVEN:
+        return state.epoch * n_rows % numbers.size, n_rows
+    _permute(numbers, n_rows, seed)
+    if state.epoch > 0 and seed != IN_ORDER:
+        first, permutation = HEADER + n_rows, numbers[HEADER:]
+        order, position = numbers[first:], n_rows if state.position else 0
+        previous = permutation if state.epoch == 1 else order
+        # Powers of a permutation commute, so order[permutation] can be taken in place, as this.
+        while position < n_rows:
+            order[np.uint64(position)] = item(permutation, item(previous, position))
+            position = opaque(position + 1)
+    if not held_out.size:
+        return first, n_rows
+    visits = numbers[HEADER + 2 * n_rows :]
+    if state.position == 0:
+        state.n_visits = 0
+        for row in numbers[first : first + n_rows]:
+            visits[np.uint64(state.n_visits)] = row
+            state.n_visits += not held_out[row]
+    return HEADER + 2 * n_rows, state.n_visits
 
 
-def _redraw(shuffle: FreshShuffle) -> None:
-    """Backward Fisher-Yates on masked draws. A rejected draw swaps a row with itself: no branch."""
-    order = shuffle.visits
-    for position in range(order.size):
-        order[position] = position
-    last, mask = order.size - 1, 0xFFFFFFFF
-    while last > 0:
-        while mask >> 1 >= last:
-            mask >>= 1
-        while last > mask >> 1:
-            drawn = _draw(shuffle.next_uint32, shuffle.generator_state) & mask
-            here, other = np.uint64(last), np.uint64(min(drawn, last))
-            order[here], order[other] = order[other], order[here]
-            last -= drawn <= last
+@kernel_with_gil
+def draw_permutations(orders: RowNumbers, next_uint32: int, generator_state: int) -> None:
+    """NumPy's `permutation(n)` for each line, through a bit generator's C interface.
+
+    It is backward Fisher-Yates on masked draws. A rejected draw swaps a row with itself: no branch.
+    """
+    for order in orders:
+        _count_up(order)
+        last, mask = order.size - 1, 0xFFFFFFFF
+        while last > 0:
+            while mask >> 1 >= last:
+                mask >>= 1
+            while last > mask >> 1:
+                drawn = call_for_uint32(next_uint32, generator_state) & mask
+                here, other = np.uint64(last), np.uint64(min(drawn, last))
+                order[here], order[other] = order[other], order[here]
+                last -= drawn <= last
 
 
-next_order = inline_by_type(
-    lambda kind: _redraw if kind.instance_class is FreshShuffle else _repeat
-)
+@kernel_with_gil
+def fill_permutation(numbers: RowNumbers, n_rows: int, seed: int) -> None:
+    _permute(numbers, n_rows, seed)
+
+
+@kernel_with_gil
+def seeded_word(seed: int, index: int) -> int:
+    """An early output of NumPy's Mersenne Twister for this seed, without its 624 words of state."""
+    word = here = following = seed
+    for position in range(1, index + 398):
+        word = (1812433253 * (word ^ (word >> 30)) + position) & 0xFFFFFFFF
+        here = word if position == index else here
+        following = word if position == index + 1 else following
+    joined = (here & 0x80000000) | (following & 0x7FFFFFFF)
+    word ^= (joined >> 1) ^ (0x9908B0DF * (joined & 1))
+    word ^= word >> 11
+    word ^= (word << 7) & 0x9D2C5680
+    word ^= (word << 15) & 0xEFC60000
+    return word ^ (word >> 18)

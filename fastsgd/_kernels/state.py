@@ -1,4 +1,4 @@
-"""What the per-sample loop is told, and what it remembers between calls."""
+"""What the per-sample loop is told, what it works on, and what it leaves behind."""
 
 import math
 from enum import IntEnum
@@ -7,12 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd._kernels.examples import NO_CLASS
 from fastsgd._kernels.losses import SQUARED_ERROR
+from fastsgd._kernels.rows import padded
 from fastsgd._kernels.schedules import DECAYS_AT_ONCE, Rule
+from fastsgd._simd.loads import AnyFloats, Floats, Records
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 
 LANES = 16
-"""How many models share a pass over X."""
+"""How many models share a pass over X, one in each lane of a vector."""
+
+RECENT = 1 - 1 / 256
+"""What is kept of a stream's running figures from one row to the next."""
 
 
 class Recipe(NamedTuple):
@@ -26,7 +32,6 @@ class Recipe(NamedTuple):
     rate: float = 0.01
     offset: float = 1.0
     power: float = 0.0
-    step_cap: float = math.inf  # under Rule.capped, the most that step size x reach may be
     intercept_rate: float = 1.0  # relative to the weights'; zero keeps the intercept fixed
     intercept_cost: float = 0.0  # the objective gains this times the intercept
     slope_limit: float = math.inf
@@ -37,6 +42,22 @@ class Recipe(NamedTuple):
     adaptive: bool = False
     hopeless_loss: float = math.inf
     survives_overflow: bool = False
+    settles_l1: bool = True
+    # A stream's call is unusual if a squared target is so many times the mean so far; or if its
+    # steps overshoot, and a row's squared norm or the recent loss is so many times the usual.
+    unusual_row: float = math.inf
+    unusual_target: float = math.inf
+    unusual_loss: float = math.inf
+
+
+class Role(NamedTuple):
+    """Which model is trained, on which targets. The other fields are those of `Examples`."""
+
+    model: int
+    first: int = 0
+    positive: float = NO_CLASS
+    positive_weight: float = 1.0
+    negative_weight: float = 1.0
 
 
 class Status(IntEnum):
@@ -47,40 +68,97 @@ class Status(IntEnum):
     abandoned = 4
 
 
+class Oddity(IntEnum):
+    """What may make a call unusual. They are bits."""
+
+    row = 1
+    loss = 2
+    overflow = 4
+
+
+class Standing(NamedTuple):
+    """Where a model stands after a call, besides its weights."""
+
+    status: float
+    epochs: float
+    objective: float
+    overshoot: float  # the largest step size x reach, reach being weight x squared norm of a row
+    final_overshoot: float  # the same at the last step size
+    oddities: float  # bits of `Oddity`
+    norm_limit: float  # what made a row odd
+    square_limit: float
+    steps: float
+    steps_behind: float  # a target that stopped early has taken fewer steps than `t_` says
+    averaged: float
+    # The stream's figures: two sums in which recent rows count most, and three plain ones.
+    recent_loss: float
+    recent_weight: float
+    rows_seen: float
+    norm_sum: float
+    square_sum: float  # of the targets
+    curvature: float  # the running mean, under the scale-free learner
+
+
+STANDING = np.dtype([(name, "f8") for name in Standing._fields])
+
+
+class Models(NamedTuple):
+    """Everything that outlives a call, with a line for each model."""
+
+    coefs: AnyFloats
+    intercepts: Floats
+    standings: Records
+    hidden: Floats | None  # under averaging, each model's last iterate and mean, as thetas
+
+
 class Weights(NamedTuple):
-    """Flat arrays, each model's value for a column side by side. None compiles a feature out."""
+    """Flat arrays, each lane's value for a column side by side. None compiles a feature out."""
 
-    stored: NDArray[np.float64]  # the weights are scale * stored
-    l1_received: NDArray[np.float64] | None
-    history: NDArray[np.float64] | None  # the iterates add up to history + mass * stored
+    stored: Floats  # the weights are scale * stored
+    l1_received: Floats | None
+    history: Floats | None  # the iterates add up to history + mass * stored
 
 
-START_FIELDS = ("steps", "intercept", "intercept_history", "averaged", "scale", "best")
-_PER_MODEL = (
-    *Recipe._fields,
-    *START_FIELDS,
-    *("mass", "l1_accrued", "squared_norm", "absolute_norm"),
-    *(
-        "loss_sum",
-        "penalty_sum",
-        "objective",
-        "zero_if_finite",
-        "stalls",
-        "hopeless_epochs",
-        "status",
-    ),
-    "overshoot",  # the largest step size x reach
+class Results(NamedTuple):
+    """What a call has learnt and not yet published, with a line for each of its models."""
+
+    thetas: Floats  # the last iterate and, under averaging, the mean
+    standings: Records
+    curves: Floats  # the mean losses of the latest epochs, in a ring
+
+
+class Orders(NamedTuple):
+    numbers: NDArray[np.uint32]
+    held_out: NDArray[np.bool_]  # empty for none
+
+
+GIVEN_FIELDS = (*Recipe._fields, *Role._fields)
+_RUNNING_FIELDS = (
+    *("current_rate", "steps", "scale", "intercept", "l1_accrued"),
+    *("mass", "intercept_history", "averaged", "averaged_before"),
+    *("status", "best", "stalls", "hopeless_epochs", "loss_sum", "intercept_sum"),
+    *("overshoot", "recent_loss", "square_sum", "largest_square"),
 )
-_SHARED = [
-    ("decays", "f8", (DECAYS_AT_ONCE,)),
-    ("ramp", "f8", (COLUMNS_AT_ONCE,)),  # 0, 1, 2, ...
-    ("reach", "f8"),  # the largest weight x squared norm of a row
-    ("input_check", "f8"),  # finite if every row seen was
-    ("rows_counted", "f8"),
-    ("position", "i8"),
-    ("epoch", "i8"),
-]
-STATE_DTYPES = {
-    lanes: np.dtype([(name, "f8", (lanes,)) for name in _PER_MODEL] + _SHARED)
-    for lanes in (1, LANES)
-}
+# Norms of the weights, and their sums over an epoch, stay spread over a vector until it ends.
+_SPREAD_FIELDS = "squares", "magnitudes", "squares_sum", "magnitudes_sum"
+_SHARED_FIELDS = "recent_weight", "rows_counted", "norm_sum", "largest_norm", "reach", "input_check"
+
+
+def _state_dtype(lanes: int) -> np.dtype[np.void]:
+    """`running` lies over all that starts from zero."""
+    given = [(name, "f8", (lanes,)) for name in GIVEN_FIELDS] + [("n_models", "f8"), ("seed", "f8")]
+    fields = np.dtype(
+        given
+        + [(name, "f8", (lanes,)) for name in _RUNNING_FIELDS]
+        + [(name, "f8", (max(lanes, COLUMNS_AT_ONCE),)) for name in _SPREAD_FIELDS]
+        + [(name, "f8") for name in _SHARED_FIELDS]
+        + [(name, "i8") for name in ("position", "epoch", "n_visits", "has_begun")]
+        + [("decays", "f8", (DECAYS_AT_ONCE,))]
+    )
+    start, end = np.dtype(given).itemsize, fields.itemsize - 8 * DECAYS_AT_ONCE
+    running = np.dtype(("f8", (padded((end - start) // 8),)))
+    return np.dtype({**(fields.fields or {}), "running": (running, start)})  # type: ignore[call-overload]
+
+
+STATE_DTYPES = {lanes: _state_dtype(lanes) for lanes in (1, LANES)}
+"""The record of one pass."""

@@ -1,12 +1,12 @@
 """Changing the weights: one row's update, with its L1 step and its share of the average."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastsgd._kernels.penalties import truncate
 from fastsgd._kernels.rows import DenseRows, SparseRows, by_layout, dot, extent
 from fastsgd._kernels.state import Weights
 from fastsgd._simd.jit import inline
-from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
+from fastsgd._simd.loads import Floats, item, load, load_up_to, prefetch, store
 from fastsgd._simd.vectors import (
     Real,
     absolute,
@@ -36,7 +36,12 @@ class Itinerary(NamedTuple):
 
 @inline
 def _move(
-    stored: Any, l1_received: Any, history: Any, at: int, x: Real, update: Update
+    stored: Floats,
+    l1_received: Floats | None,
+    history: Floats | None,
+    at: int,
+    x: Real,
+    update: Update,
 ) -> tuple[Real, Real, Real]:
     """Update the weights at one offset. Return them before, after the step, and after L1 too."""
     change = update.step * x
@@ -117,7 +122,7 @@ norm_parts = by_layout(
 
 
 @inline
-def fold(stored: Any, history: Any, scale: Real, mass: Real) -> None:
+def fold(stored: Floats, history: Floats | None, scale: Real, mass: Real) -> None:
     """Write the lazy scale and mass into the arrays, after which they are 1 and 0."""
     like = filled(column_run(scale), scale)
     at = 0

@@ -3,65 +3,89 @@
 import math
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data.statistics import target_moments
-from fastsgd._data.table import Summable
-from fastsgd._kernels.state import Status
-from fastsgd._safeguard import held_out, screen
+from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.sums import ThetaList, inner
+from fastsgd._kernels.state import Models, Recipe, Status
+from fastsgd._safeguard import held_out, notices, screen
 from fastsgd._safeguard import thresholds as limits
-from fastsgd._safeguard.task import Candidate, Penalty, Task
+from fastsgd._safeguard.offset import review_offset
+from fastsgd._safeguard.task import Candidate, Penalty, Task, Verdict
+from fastsgd._safeguard.thresholds import Choices
 from fastsgd._simd.loads import Floats
-from fastsgd._solvers.objective import inner
-from fastsgd._solvers.sgd import Run
+from fastsgd._solvers.learner import NONE_HELD_OUT
+from fastsgd._solvers.models import Thetas, assign
+from fastsgd._solvers.training import Run
+from fastsgd._threads import BLOCK_ENTRIES
 
 
-class Choices(NamedTuple):
-    """What the caller left to the library."""
-
-    has_default_steps: bool
-    has_default_alpha: bool = False
-
-
-class Verdict(NamedTuple):
-    thetas: Floats
-    is_rescue: bool = True  # and not just the polish of an approximate run
-    penalty: Penalty | None = None  # if not the objective's own
-
-
-def hopeless_loss(table: Summable) -> float:
+def hopeless_loss(data: Summable) -> float:
     """Far more than any regression loss charges for predicting zero."""
-    _, _, mean, variance = target_moments(table)
+    _, _, mean, variance = data.target_moments
     mean_square = variance + mean * mean
     return limits.HOPELESS_LOSS * (mean_square + math.sqrt(mean_square)) or math.inf
 
 
-def needs_review(runs: Sequence[Run], choices: Choices) -> bool:
-    """A stable run on a budget that the caller chose is the plain algorithm, whatever it gives."""
-    return is_finished(runs, choices) or any(run.overshot or run.is_ruined() for run in runs)
+def guard(
+    data: Summable,
+    recipe: Recipe,
+    models: Models,
+    runs: Sequence[Run],
+    choices: Choices,
+    validation: NDArray[np.bool_] = NONE_HELD_OUT,
+) -> list[int]:
+    """Replace, with one warning, the models that need it. Returns their numbers."""
+    rescued, remedy = list[int](), notices.REFITTED
+    for roles in data.groups:
+        numbers = [role.model for role in roles]
+        own = runs[numbers[0] : numbers[-1] + 1]
+        is_finished = _is_finished(own, choices)
+        # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
+        if not (is_finished or any([run.overshot or run.is_ruined for run in own])):  # noqa: C419
+            continue
+        thetas: ThetaList = Thetas(models, numbers, data.columns)
+        thetas = [*thetas] if len(roles) * data.n_columns < BLOCK_ENTRIES / 4 else thetas
+        try:
+            if recipe.intercept_cost:
+                verdict = review_offset(cast(Dataset, data), recipe, thetas[0], own[0], is_finished)
+            else:
+                task = Task.of(data, roles, recipe, thetas)
+                verdict = _review(task, Candidate.of(thetas, own, task, validation), own, choices)
+            if verdict and not np.abs(verdict.thetas).max() < np.finfo(models.coefs.dtype).max:
+                raise FloatingPointError
+        except FloatingPointError:
+            raise notices.overflow_error(own) from None
+        if verdict:
+            for model, theta in zip(numbers, verdict.thetas, strict=True):
+                assign(models, model, data.columns, theta)
+            rescued += numbers * verdict.is_rescue
+            remedy = notices.repenalised(verdict.penalty) if verdict.penalty else remedy
+    if rescued:
+        blew_up = any(runs[model].overshot or runs[model].is_ruined for model in rescued)
+        notices.warn_of_rescue(data, blew_up, notices.OFFSET if recipe.intercept_cost else remedy)
+    return rescued
 
 
-def is_finished(runs: Sequence[Run], choices: Choices) -> bool:
+def _is_finished(runs: Sequence[Run], choices: Choices) -> bool:
     """Whether the library, not the caller, said that it was enough."""
     return choices.has_default_steps or any(
         run.status == Status.converged or run.is_approximate for run in runs
     )
 
 
-def review(
-    task: Task, runs: Sequence[Run], choices: Choices, validation: NDArray[np.bool_]
-) -> Verdict | None:
+def _review(task: Task, plain: Candidate, runs: Sequence[Run], choices: Choices) -> Verdict | None:
     """None leaves the runs alone. Overflowing data raises FloatingPointError."""
     samples, verdict = screen.samples(task), None
-    first, plain = next(samples), Candidate.of(runs, task, validation)
-    if any(run.is_ruined() for run in runs):
+    first = next(samples)
+    if any(run.is_ruined for run in runs):
         verdict = Verdict(task.optimum())
     elif runs[0].is_approximate:
         verdict = _polished(task, plain)
-    elif task.has_classes and not is_finished(runs, choices) and _beats_constant(first, plain):
+    elif task.has_classes and not _is_finished(runs, choices) and _beats_constant(first, plain):
         return None  # a classifier's first steps always overshoot
     elif not screen.is_sound(task, chain([first], samples), plain, limits.CLEARED_SHORTFALL):
         verdict = _replacement(task, plain)
@@ -90,10 +114,10 @@ def _is_in_doubt(fitted: Penalty, verdict: Verdict | None) -> bool:
 def _beats_constant(task: Task, candidate: Candidate) -> bool:
     if task.changed(l1=0.0, l2=0.0).value(candidate.thetas) <= task.scale:
         return True
-    constants = np.zeros_like(candidate.thetas)
-    constants[:, -1] = [target_moments(each.table).mean for each in task.objectives]
+    constants = np.zeros((len(task.objectives), task.data.n_columns + 1))
+    constants[:, -1] = [each.data.target_moments.mean for each in task.objectives]
     # A model with a higher loss is still the better if it is always right, or gives no odds.
-    to_beat = task.visible(constants).clip(min=0.0 if task.ignores_size else 1 - 1e-9)
+    to_beat = task.visible(constants).clip(min=(0.0 if task.ignores_size else 1 - 1e-9, 0.0))
     return bool((task.visible(candidate.thetas) > to_beat).all())
 
 
@@ -118,7 +142,7 @@ def _replacement(task: Task, candidate: Candidate) -> Verdict | None:
     )
 
 
-def _squared_size(thetas: Sequence[Floats] | Floats) -> float:
+def _squared_size(thetas: ThetaList) -> float:
     return sum(inner(theta[:-1], theta[:-1]) for theta in thetas)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data.statistics import target_moments
-from fastsgd._data.table import Table
+from fastsgd._data.dataset import Dataset
+from fastsgd._data.sums import ThetaList
 from fastsgd._safeguard.task import Candidate, Task
 from fastsgd._simd.loads import Floats
 
@@ -27,7 +27,7 @@ def predicts_better(
     """
     unpenalised = task.changed(l1=0.0, l2=0.0)
     spare = unpenalised.value(candidate.thetas) - unpenalised.value(best) - needed * task.scale
-    if not isinstance(task.table, Table):
+    if not isinstance(task.data, Dataset):
         return not spare <= 0
     if spare > _chance_gain(task) * task.scale or not task.scale:
         return True
@@ -46,14 +46,14 @@ def predicts_better(
 
 def _chance_gain(task: Task) -> float:
     """The most that fitting noise could gain."""
-    targets = [target_moments(objective.table) for objective in task.objectives]
-    n_rows, n_columns = targets[0].effective_rows, task.table.n_columns
+    targets = [objective.data.target_moments for objective in task.objectives]
+    n_rows, n_columns = targets[0].effective_rows, task.data.n_columns
     if task.has_classes:  # a rare class has that many fewer
         n_rows *= sum(each.variance for each in targets) / len(targets)
     return _OPTIMISM * n_columns / (n_rows - n_columns) if n_rows > n_columns else math.inf
 
 
-def _row_losses(task: Task, thetas: Sequence[Floats] | Floats) -> Floats:
+def _row_losses(task: Task, thetas: ThetaList) -> Floats:
     return np.sum(
         [o.row_losses(theta) for o, theta in zip(task.objectives, thetas, strict=True)], 0
     )
@@ -67,7 +67,7 @@ def _cross_validate(
     `thetas` have not seen the `validation` rows, if there are any. On other rows, the optimum of
     `rival` stands in to tell how much worse they would do had they not seen them.
     """
-    n_rows, losses = task.table.n_rows, _row_losses(task, thetas)
+    n_rows, losses = task.data.n_rows, _row_losses(task, thetas)
     folds = np.random.default_rng(0).permutation(n_rows) % _FOLDS
     if validation.size:
         folds[validation] = -1

@@ -6,8 +6,7 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from fastsgd._data.statistics import moments, target_moments
-from fastsgd._data.table import Table
+from fastsgd._data.dataset import Dataset
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._safeguard.task import Candidate, Task
 from fastsgd._safeguard.thresholds import CLEARED_VISIBLE_GAIN
@@ -25,16 +24,14 @@ _PASSES_PER_EPOCH = 0.5  # what a Hessian may cost, for each epoch of the plain 
 
 def samples(task: Task) -> Iterator[Task]:
     """Ever larger samples, ending with all rows. Each takes one row from each of its strata."""
-    table = task.table
-    size = max(_FEWEST_ROWS, _ROWS_PER_COLUMN * table.n_columns)
-    if task.has_classes and 2 * size <= table.n_rows:  # enough of the rare class
-        size /= max(
-            np.mean([target_moments(each.table).variance for each in task.objectives]), 1e-9
-        )
-    while isinstance(table, Table) and 2 * size <= table.n_rows:
+    data = task.data
+    size = max(_FEWEST_ROWS, _ROWS_PER_COLUMN * data.n_columns)
+    if task.has_classes and 2 * size <= data.n_rows:  # enough of the rare class
+        size /= max(np.mean([each.data.target_moments.variance for each in task.objectives]), 1e-9)
+    while isinstance(data, Dataset) and 2 * size <= data.n_rows:
         strata = np.arange(int(size))
-        sample = task.subset((strata + strata * _GOLDEN_RATIO % 1.0) * (table.n_rows / strata.size))
-        if moments(sample.table).weight:
+        sample = task.subset((strata + strata * _GOLDEN_RATIO % 1.0) * (data.n_rows / strata.size))
+        if sample.data.moments.weight:
             yield sample
         size *= _GROWTH
     yield task
@@ -55,7 +52,7 @@ def _gains(objective: Objective, descent: Iterator[Progress]) -> Iterator[tuple[
 
 def room_to_spare(task: Task, candidate: Candidate, limit: float) -> float | None:
     """How far below a shortfall of `limit` the examined models seem to be; None if they are not."""
-    columns, patience = moments(task.table), candidate.epochs * _PASSES_PER_EPOCH
+    columns, patience = task.data.moments, candidate.epochs * _PASSES_PER_EPOCH
     descents, allowed = [], 0.0
     for number in candidate.examined:
         objective, theta = task.objectives[number], candidate.thetas[number]

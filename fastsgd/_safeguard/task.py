@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data import passes
-from fastsgd._data.statistics import moments, target_moments
+from fastsgd._data import sums
+from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.sums import ThetaList
 from fastsgd._kernels.batch import Selection, count_pairs
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import LOSSES
-from fastsgd._kernels.state import Recipe
+from fastsgd._kernels.state import Recipe, Role
 from fastsgd._simd.loads import Floats
+from fastsgd._solvers.learner import NONE_HELD_OUT
 from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.optimum import Search, hessian_cost
-from fastsgd._solvers.sgd import Run
-from fastsgd._solvers.shuffles import NONE_HELD_OUT
+from fastsgd._solvers.training import Run
 from fastsgd._threads import BLOCK_ENTRIES, map_threads
 
 _EXAMINED_CLASSES = 4
@@ -34,18 +35,23 @@ class Penalty(NamedTuple):
     heaviest: float
 
 
+class Verdict(NamedTuple):
+    thetas: Floats
+    is_rescue: bool = True  # and not just the polish of an approximate run
+    penalty: Penalty | None = None  # if not the objective's own
+
+
 class Task(NamedTuple):
-    table: Any  # with class numbers for targets, if there are classes
+    data: Summable  # with class numbers for targets, if there are classes
     objectives: Sequence[Objective]
-    class_weights: Floats | None
 
     @classmethod
-    def of(
-        cls, table: Any, parts: Sequence[Any], recipe: Recipe, thetas: Any, class_weights: Any
-    ) -> Self:
-        pairs = zip(parts, thetas, strict=True)
-        objectives = [Objective.of(part, recipe, float(theta[-1])) for part, theta in pairs]
-        return cls(table, objectives, class_weights)
+    def of(cls, data: Summable, roles: Sequence[Role], recipe: Recipe, thetas: ThetaList) -> Self:
+        objectives = [
+            Objective.of(data.part(role), recipe, 0.0 if recipe.intercept_rate else thetas[k][-1])
+            for k, role in enumerate(roles)
+        ]
+        return cls(objectives[0].data if data.classes is None else data, objectives)
 
     @property
     def scale(self) -> float:
@@ -54,7 +60,7 @@ class Task(NamedTuple):
 
     @property
     def has_classes(self) -> bool:
-        return self.class_weights is not None
+        return self.data.classes is not None
 
     @property
     def is_wide(self) -> bool:
@@ -63,15 +69,15 @@ class Task(NamedTuple):
     @property
     def ignores_size(self) -> bool:
         """Whether users see only the classes' order, to which inflated weights do no harm."""
-        has_probabilities = LOSSES[self.objectives[0].loss].log_probability
+        has_probabilities = LOSSES[self.objectives[0].loss].probability
         return self.has_classes and not has_probabilities
 
-    def subset(self, row_numbers: NDArray[Any]) -> Self:
-        objectives = [
-            each._replace(table=each.table.subset(row_numbers)) for each in self.objectives
-        ]
-        table = self.table.subset(row_numbers) if self.has_classes else objectives[0].table
-        return self._replace(table=table, objectives=objectives)
+    def subset(self, row_numbers: NDArray[np.integer] | Floats) -> Self:
+        def cut(data: Summable) -> Summable:
+            return cast(Dataset, data).subset(row_numbers)
+
+        objectives = [each._replace(data=cut(each.data)) for each in self.objectives]
+        return type(self)(cut(self.data) if self.has_classes else objectives[0].data, objectives)
 
     def only(self, numbers: Sequence[int]) -> Self:
         if len(numbers) == len(self.objectives):
@@ -86,13 +92,13 @@ class Task(NamedTuple):
         units = 1.0 if penalty.variances is None else np.sqrt(penalty.variances)
         return self.changed(l1=l1, l2=l2, units=units)
 
-    def value(self, thetas: Any) -> float:
+    def value(self, thetas: ThetaList) -> float:
         return sum([each.value(theta) for each, theta in zip(self.objectives, thetas, strict=True)])
 
     def optimum(self, is_rough: bool = False) -> Floats:
-        table, columns = self.table, moments(self.table)
+        data, columns = self.data, self.data.moments
         # Larger tables already share their rows among threads, and smaller ones gain nothing.
-        is_middling = BLOCK_ENTRIES / 64 < table.n_rows * (table.row_entries + 8) < BLOCK_ENTRIES
+        is_middling = BLOCK_ENTRIES / 64 < data.n_rows * (data.row_entries + 8) < BLOCK_ENTRIES
         thetas = map_threads(
             lambda each: Search(each, columns).minimum(is_rough),
             self.objectives,
@@ -102,16 +108,16 @@ class Task(NamedTuple):
 
     def fitted_penalty(self) -> Penalty:
         """The penalty that weighs on this data as the objective's does on data of unit size."""
-        objective, columns = self.objectives[0], moments(self.table)
+        objective, columns = self.objectives[0], self.data.moments
         constant, variance = objective.constant, columns.variance
         if self.has_classes:
-            curvature = slope = columns.weight / self.table.n_rows
+            curvature = slope = columns.weight / self.data.n_rows
         else:
             curvature = constant.curvature / LOSSES[objective.loss].curvature
             slope = math.sqrt(2 * constant.value * constant.curvature)
         if variance.size > _MOST_TO_STANDARDISE and columns.nonzeros:
             lowest = highest = _TEXT_ALLOWANCE * variance.sum() * columns.weight / columns.nonzeros
-            units: Any = None
+            units = None
         else:
             units = variance if (lowest := variance.min()) else np.where(variance, variance, 1.0)
             lowest, highest = lowest or units.min(), units.max()
@@ -124,18 +130,15 @@ class Task(NamedTuple):
             return Penalty(factor(lowest), None, factor(lowest), 0.0)
         return Penalty(factor(1.0), units, factor(lowest), factor(highest))
 
-    def visible(self, thetas: Any) -> Floats:
+    def visible(self, thetas: ThetaList) -> Floats:
         """Accuracy and mean Gini. Rows are ranked only against others of their block."""
-        sums = self.table.total(_visible_sums, np.asarray(thetas), self.class_weights)
-        (right, *leads), (weight, *pairs) = sums.tolist()
-        ginis = [lead / count for lead, count in zip(leads, pairs, strict=True) if count] or [0.0]
-        return np.array((right / weight if weight else 0.0, sum(ginis) / len(ginis)))
+        return visible_scores(self.data.total(_visible_sums_of, thetas, self.data.class_weights))
 
 
 class Candidate(NamedTuple):
     """The models that are being judged, one for each objective, and what is known of them."""
 
-    thetas: Sequence[Floats]
+    thetas: ThetaList
     examined: Sequence[int]  # the models that speak for all
     epochs: float = math.inf  # how much work they took
     travel: float = math.inf  # the sum of their step sizes
@@ -145,13 +148,15 @@ class Candidate(NamedTuple):
     validation: NDArray[np.bool_] = NONE_HELD_OUT  # rows that they have not seen
 
     @classmethod
-    def of(cls, runs: Sequence[Run], task: Task, validation: NDArray[np.bool_]) -> Self:
+    def of(
+        cls, thetas: ThetaList, runs: Sequence[Run], task: Task, validation: NDArray[np.bool_]
+    ) -> Self:
         # Running losses ignore weights, and say little of a model that one row can still upset.
-        targets = target_moments(task.objectives[0].table)
-        is_unweighted = targets.weight == targets.effective_rows == task.table.n_rows
+        targets = task.objectives[0].data.target_moments
+        is_unweighted = targets.weight == targets.effective_rows == task.data.n_rows
         losses = [run.losses[-1] for run in runs]
         return cls(
-            [run.model.published for run in runs],
+            thetas,
             _examined(task, losses),
             runs[0].losses.size,
             runs[0].travel,
@@ -172,14 +177,26 @@ def _examined(task: Task, losses: Sequence[float]) -> Sequence[int]:
     return sorted(list(dict.fromkeys(worst.tolist()))[:_EXAMINED_CLASSES])
 
 
-def _visible_sums(
-    examples: Examples, selection: Selection, thetas: Floats, class_weights: Floats
+def _visible_sums_of(
+    examples: Examples, selection: Selection, thetas: ThetaList, class_weights: Floats
+) -> Floats:
+    scores = sums.predictions(examples.rows, selection, thetas)
+    return visible_sums(examples, selection, scores, class_weights)
+
+
+def visible_sums(
+    examples: Examples, selection: Selection, scores: Floats, class_weights: Floats
 ) -> Floats:
     """Two lines: the weight of correct rows and each model's lead in pairs, over their totals."""
-    classes, weights = passes.targets_and_weights(examples, selection)
+    classes, weights = sums.targets_and_weights(examples, selection)
     weights *= class_weights[classes.astype(np.intp)]
-    scores = passes.predictions(examples.rows, selection, thetas)
-    sums = [(weights[passes.winning_class(scores) == classes].sum(), weights.sum())]
-    for positive, own in enumerate(scores.T.copy(), len(thetas) == 1):
-        sums.append(count_pairs(own, own.argsort(), classes, weights, float(positive)))
-    return np.array(sums).T
+    pairs = [(weights[sums.winning_class(scores) == classes].sum(), weights.sum())]
+    for positive, own in enumerate(scores.T.copy(), scores.shape[1] == 1):
+        pairs.append(count_pairs(own, own.argsort(), classes, weights, float(positive)))
+    return np.array(pairs).T
+
+
+def visible_scores(totals: Floats) -> Floats:
+    (right, *leads), (weight, *pairs) = totals.tolist()
+    ginis = [lead / count for lead, count in zip(leads, pairs, strict=True) if count] or [0.0]
+    return np.array((right / weight if weight else 0.0, sum(ginis) / len(ginis)))

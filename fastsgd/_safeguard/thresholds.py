@@ -5,6 +5,8 @@ the upper bound, and exact figures rescue it a little above the lower, so that a
 solved only to be kept.
 """
 
+from typing import NamedTuple
+
 CLEARED_SHORTFALL = 0.075
 RESCUED_SHORTFALL = 0.055
 # Under losses without probabilities, in accuracy or Gini.
@@ -14,6 +16,7 @@ RESCUED_VISIBLE_GAIN = 0.055
 FITTED_PENALTY_GAIN = 0.09
 """What a penalty fitted to the data's units has to gain over the default one."""
 
+DEFAULT_ALPHA = 1e-4
 ODD_UNITS = 0.01
 """The default penalty is in doubt where a fitted one is this much lighter, or as much heavier."""
 
@@ -25,3 +28,25 @@ HOPELESS_LOSS = 1000.0
 
 MISSED_NU = 0.10
 """How far the share of rows that a one-class model flags may be from `nu`."""
+
+STREAM_SHORTFALL = 0.10
+STREAM_VISIBLE_GAIN = 0.10
+WINDOW_ROWS, MOST_WINDOW_ROWS = 400, 1000
+GRACE_ROWS = 1500
+"""A stream that is still on its way has so many rows to become sound."""
+LONGEST_WAIT = 200_000
+
+BLOWN_UP, BLOWN_UP_CLASSES = 5.0, 1e5
+"""Overshooting steps with a recent loss of so many squared targets are a blow-up."""
+CHOSEN_STEP_LEEWAY = 100.0
+
+BAD_ROW, HARMFUL_ROW, BAD_TARGET = 1e4, 1e2, 1e6
+"""Times the mean square so far. Such rows are left out while they are as rare as this:"""
+BAD_ROWS_AT_FIRST, BAD_SHARE = 2, 0.001
+
+
+class Choices(NamedTuple):
+    """What the caller left to the library."""
+
+    has_default_steps: bool  # for a fit, their number too
+    has_default_alpha: bool = False

@@ -2,33 +2,73 @@
 
 import hashlib
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite
 import numba
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.registry import cpu_target
-from numba.extending import overload, register_jitable
+from numba.extending import overload, register_jitable, typeof_impl
 
 # Kernels never allocate, so reference counting is off. Full fastmath would remove the NaN checks.
 _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
 _INLINE_OPTIONS = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Make a function that Python calls: compiled on first use, cached, and free of the GIL."""
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+Function = TypeVar("Function", bound=Callable[..., object])
+Class = TypeVar("Class", bound=type)
+
+
+def _compiled(function: Function, nogil: bool) -> Function:
+    dispatcher = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
     dispatcher._cache = _CachePerSignature(function)
     return dispatcher
 
 
-def inline(function: Callable[..., Any]) -> Any:
+def kernel(function: Function) -> Function:
+    """Make a function that Python calls: compiled on first use, cached, and free of the GIL."""
+    return _compiled(function, nogil=True)
+
+
+def kernel_with_gil(function: Function) -> Function:
+    return _compiled(function, nogil=False)
+
+
+def inline(function: Function) -> Function:
     """Make a helper that kernels call."""
     return register_jitable(**_INLINE_OPTIONS)(function)
+
+
+_ENTRY_POINTS: dict[tuple[object, Hashable], Any] = {}
+
+
+def entry_point(compiled: Function, kind: Hashable, *arguments: object) -> Function:
+    """A kernel for arguments of these types, without the microseconds spent on finding them.
+
+    `kind` has to tell apart all the types that occur, since nothing checks later arguments. Only
+    their being writable may differ.
+    """
+    entry = _ENTRY_POINTS.get((compiled, kind))
+    if entry is None:
+        signature = tuple(map(numba.typeof, arguments))
+        entry = _ENTRY_POINTS[compiled, kind] = compiled.compile(signature)  # type: ignore[attr-defined]
+    return entry
+
+
+def holds_inputs(record_class: Class) -> Class:
+    """Type a NamedTuple's arrays as read-only, so that writable ones do not compile anew."""
+
+    def find_type(record: Any, context: Any) -> Any:
+        kinds = [typeof_impl(field, context) for field in record]
+        kinds = [k.copy(readonly=True) if isinstance(k, numba.types.Array) else k for k in kinds]
+        return numba.types.BaseTuple.from_types(kinds, record_class)
+
+    typeof_impl.register(record_class)(find_type)
+    return record_class
 
 
 def inline_by_type(choose: Callable[[Any], Callable[..., Any]]) -> Any:

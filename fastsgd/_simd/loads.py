@@ -24,6 +24,11 @@ from fastsgd._simd.vectors import (
 )
 
 Floats = NDArray[np.float64]
+AnyFloats = NDArray[np.float32] | Floats
+Indices = NDArray[np.int32] | NDArray[np.int64]
+Records = NDArray[np.void]
+Record = Any
+"""One of `Records`. Only Numba knows its fields, and checks them as it compiles."""
 
 CACHE_LINE = 64
 _BYTES = ir.IntType(8).as_pointer()
@@ -80,42 +85,90 @@ def load(typing: Any, array: Any, offset: Any, like: Any) -> Any:
     return real_type(count_of(like))(array, offset, like), _loader(count_of(like))
 
 
+def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count: int) -> list[Any]:
+    """The pointer, alignment and mask for the first values[2] lanes."""
+    is_short = builder.icmp_signed("<", values[2], INT64(count))
+    used = builder.select(is_short, values[2], INT64(count))
+    lanes = ir.Constant(ir.VectorType(INT64, count), list(range(count)))
+    return [
+        _pointer(context, builder, signature, values, count, used),
+        INT32(signature.args[0].dtype.bitwidth // 8),
+        builder.icmp_signed("<", lanes, broadcast(builder, values[2], count)),
+    ]
+
+
 @intrinsic
 def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) -> Any:
     """Like `load`, but lanes past the first `available`, at least one, are zero and never read."""
-    count, bits = count_of(like), array.dtype.bitwidth
+    count = count_of(like)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        used = builder.select(
-            builder.icmp_signed("<", values[2], INT64(count)), values[2], INT64(count)
-        )
-        pointer = _pointer(context, builder, signature, values, count, used)
-        lanes = ir.Constant(ir.VectorType(INT64, count), list(range(count)))
-        mask = builder.icmp_signed("<", lanes, broadcast(builder, values[2], count))
         zeros = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), count), None)
-        name = f"llvm.masked.load.v{count}f{bits}.p0"
-        return _widened(
-            builder, call_llvm(builder, name, zeros.type, [pointer, INT32(bits // 8), mask, zeros])
-        )
+        name = f"llvm.masked.load.v{count}f{array.dtype.bitwidth}.p0"
+        arguments = [*_first_lanes(context, builder, signature, values, count), zeros]
+        return _widened(builder, call_llvm(builder, name, zeros.type, arguments))
 
     return real_type(count)(array, offset, types.int64, like), generate if count > 1 else _loader(1)
 
 
+def _narrowed(builder: Any, value: Any, dtype: Any) -> Any:
+    return (
+        value if dtype == types.float64 else builder.fptrunc(value, shaped(ir.FloatType(), value))
+    )
+
+
+def _write(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    count, dtype = count_of(signature.args[-1]), signature.args[0].dtype
+    pointer = _pointer(context, builder, signature, values, count, INT64(count))
+    builder.store(_narrowed(builder, values[-1], dtype), pointer, align=dtype.bitwidth // 8)
+
+
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Write every lane of `value` into a float64 array."""
+def store_up_to(typing: Any, array: Any, offset: Any, available: Any, value: Any) -> Any:
+    """Write the first `available` lanes, at least one."""
     count = count_of(value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(
-            values[2], _pointer(context, builder, signature, values, count, INT64(count)), align=8
+        name = f"llvm.masked.store.v{count}f{array.dtype.bitwidth}.p0"
+        place = _first_lanes(context, builder, signature, values, count)
+        call_llvm(
+            builder, name, ir.VoidType(), [_narrowed(builder, values[3], array.dtype), *place]
         )
 
-    return (
-        (types.void(array, offset, real_type(count)), generate)
-        if array.dtype == types.float64
-        else None
-    )
+    signature = types.void(array, offset, types.int64, real_type(count))
+    return signature, generate if count > 1 else _write
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write every lane of `value` into an array of floats."""
+    return types.void(array, offset, real_type(count_of(value))), _write
+
+
+def _field_writer(field: Any, value: Any, adds: bool) -> tuple[Any, Any]:
+    kind = real_type(count_of(value))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        located, where = types.void(field, types.int64, kind), [values[0], INT64(0)]
+        value = values[1]
+        if adds:
+            old = _loader(count_of(kind))(context, builder, located, where)
+            value = builder.fadd(old, value, flags=["contract"])
+        _write(context, builder, located, [*where, value])
+
+    return types.void(field, kind), generate
+
+
+@intrinsic
+def put(typing: Any, field: Any, value: Any) -> Any:
+    """Set a field of a record."""
+    return _field_writer(field, value, adds=False)
+
+
+@intrinsic
+def add(typing: Any, field: Any, value: Any) -> Any:
+    """Add to a field of a record."""
+    return _field_writer(field, value, adds=True)
 
 
 @intrinsic

@@ -229,3 +229,12 @@ def opaque(typing: Any, index: Any) -> Any:
 @intrinsic
 def count_bits(typing: Any, word: Any) -> Any:
     return types.uint64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def ramp(typing: Any) -> Any:
+    """0, 1, 2 and so on, for a run of columns."""
+    values = ir.Constant(
+        ir.VectorType(DOUBLE, COLUMNS_AT_ONCE), [*map(float, range(COLUMNS_AT_ONCE))]
+    )
+    return Vector(COLUMNS_AT_ONCE)(), lambda *_: values

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastsgd._data import passes
+from fastsgd._data import sums
+from fastsgd._data.dataset import Dataset
 from fastsgd._data.features import require_finite
-from fastsgd._data.table import Table
 from fastsgd._simd.loads import Floats
 
 _MOST_DENSE_ENTRIES = 2**27
@@ -15,21 +15,21 @@ _RANK_TOLERANCE = 1e-13
 _REFINED_CONDITIONS = 1e2, 1e6
 
 
-def least_squares(table: Table) -> Floats:
+def least_squares(data: Dataset) -> Floats:
     """A theta for each target. Of many solutions, it is the shortest in scaled coordinates."""
-    rows, n_columns = table.examples.rows, table.n_columns
-    if table.is_sparse and min(table.n_rows, n_columns) * n_columns > _MOST_DENSE_ENTRIES:
+    rows, n_columns = data.examples.rows, data.n_columns
+    if data.is_sparse and min(data.n_rows, n_columns) * n_columns > _MOST_DENSE_ENTRIES:
         raise ValueError(
             f"A sparse X with {n_columns} columns is too wide to factorise. Use fit_gd or fit_sgd."
         )
     require_finite(rows)
-    mean, factors = _centre_and_scale(table)
-    targets = table.examples.targets.reshape(table.n_rows, -1)
+    mean, factors = _centre_and_scale(data)
+    targets = data.examples.targets.reshape(data.n_rows, -1)
     target_mean = targets.mean(axis=0)
 
     # The triangle of [A, y] holds both R and Qᵀy, and can be grown a block of rows at a time.
-    triangle = np.empty((0, n_columns + 1 + table.n_targets))
-    for part, block in passes.dense_blocks(rows, table.selection, mean):
+    triangle = np.empty((0, n_columns + 1 + data.n_targets))
+    for part, block in sums.dense_blocks(rows, data.selection, mean):
         stack = np.empty((len(triangle) + len(block), triangle.shape[1]), order="F")
         stack[: len(triangle)] = triangle
         np.multiply(block, factors, out=stack[len(triangle) :, : n_columns + 1])
@@ -42,16 +42,16 @@ def least_squares(table: Table) -> Floats:
     thetas = projected.T @ left[:, :rank] @ to_theta
     thetas[:, -1] += target_mean
     if _REFINED_CONDITIONS[0] < values[0] / values[rank - 1] < _REFINED_CONDITIONS[1]:
-        thetas += _residual_products(table, mean, thetas) @ to_theta.T @ to_theta
+        thetas += _residual_products(data, mean, thetas) @ to_theta.T @ to_theta
     thetas[:, -1] -= thetas[:, :-1] @ mean
     return thetas
 
 
-def _centre_and_scale(table: Table) -> tuple[Floats, Floats]:
+def _centre_and_scale(data: Dataset) -> tuple[Floats, Floats]:
     """Column means, and factors for [X - mean, 1] from the ranges, as squares could overflow."""
-    mean, lowest, highest = np.zeros(table.n_columns + 1), np.array(np.inf), np.array(-np.inf)
-    for _, block in passes.dense_blocks(table.examples.rows, table.selection, mean[:-1].copy()):
-        mean += block.sum(axis=0) / table.n_rows
+    mean, lowest, highest = np.zeros(data.n_columns + 1), np.array(np.inf), np.array(-np.inf)
+    for _, block in sums.dense_blocks(data.examples.rows, data.selection, mean[:-1].copy()):
+        mean += block.sum(axis=0) / data.n_rows
         lowest, highest = (
             np.minimum(lowest, block.min(axis=0)),
             np.maximum(highest, block.max(axis=0)),
@@ -65,11 +65,11 @@ def _centre_and_scale(table: Table) -> tuple[Floats, Floats]:
     return mean[:-1], factors
 
 
-def _residual_products(table: Table, mean: Floats, thetas: Floats) -> Floats:
+def _residual_products(data: Dataset, mean: Floats, thetas: Floats) -> Floats:
     """(y - Aθ)ᵀA for the centred A, in extended precision where the platform has it."""
-    targets = table.examples.targets.reshape(table.n_rows, -1)
+    targets = data.examples.targets.reshape(data.n_rows, -1)
     products = np.zeros(thetas.shape, np.longdouble)
-    for part, block in passes.dense_blocks(table.examples.rows, table.selection, 0 * mean):
+    for part, block in sums.dense_blocks(data.examples.rows, data.selection, 0 * mean):
         centred = block.astype(np.longdouble) - np.append(mean, 0.0)
         products += (targets[part.start : part.stop] - centred @ thetas.T).T @ centred
     return products.astype(np.float64)

@@ -1,13 +1,12 @@
 """What a fit was asked to minimise. A model `theta` is its weights, then its intercept."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastsgd._data import passes
-from fastsgd._data.passes import NOTHING, LossSums
-from fastsgd._data.statistics import target_moments
+from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.sums import NOTHING, LossSums, inner, loss_sums, median_sum
 from fastsgd._kernels.losses import LOSSES, SHARP, Rounding
 from fastsgd._kernels.state import Recipe
 from fastsgd._simd.loads import Floats
@@ -28,7 +27,7 @@ class Constant(NamedTuple):
 class Objective(NamedTuple):
     """The weighted loss over the number of rows, plus the penalty."""
 
-    table: Any  # a Summable; a Table wherever rows are picked from it
+    data: Summable
     loss: int
     epsilon: float
     l1: float
@@ -38,13 +37,13 @@ class Objective(NamedTuple):
     units: Floats | float = 1.0  # the penalty is on the weights times these
 
     @classmethod
-    def of(cls, table: Any, recipe: Recipe, intercept: float) -> Self:
+    def of(cls, data: Summable, recipe: Recipe, intercept: float) -> Self:
         """`intercept` counts only if the recipe does not fit one."""
         stand_in = LOSSES[recipe.loss].solved_as
         loss = recipe.loss if stand_in is None else stand_in
         fixed = None if recipe.intercept_rate else intercept if math.isfinite(intercept) else 0.0
-        constant = _best_constant(table, loss, recipe.epsilon)
-        return cls(table, loss, recipe.epsilon, recipe.l1, recipe.l2, fixed, constant)
+        constant = _best_constant(data, loss, recipe.epsilon)
+        return cls(data, loss, recipe.epsilon, recipe.l1, recipe.l2, fixed, constant)
 
     def sums(
         self,
@@ -54,10 +53,10 @@ class Objective(NamedTuple):
         offsets: Floats = NOTHING,
     ) -> LossSums:
         arguments = self.loss, self.epsilon, theta, rounding, with_gradient, offsets
-        return self.table.total(passes.loss_sums, *arguments)
+        return self.data.total(loss_sums, *arguments)
 
     def mean_loss(self, theta: Floats) -> float:
-        return self.sums(theta).loss / self.table.n_rows
+        return self.sums(theta).loss / self.data.n_rows
 
     def penalty(self, theta: Floats) -> float:
         coef = theta[:-1] * self.units
@@ -67,36 +66,32 @@ class Objective(NamedTuple):
         return self.mean_loss(theta) + self.penalty(theta)
 
     def row_losses(self, theta: Floats) -> Floats:
-        table, losses = self.table, np.empty(self.table.n_rows)
-        arguments = table.examples, table.selection, self.loss, self.epsilon, theta
-        passes.loss_sums(*arguments, row_losses=losses)
+        data, losses = self.data, np.empty(self.data.n_rows)
+        assert isinstance(data, Dataset)
+        arguments = data.examples, data.selection, self.loss, self.epsilon, theta
+        loss_sums(*arguments, row_losses=losses)
         return losses
 
 
-def inner(first: Floats, second: Floats) -> float:
-    """On long vectors BLAS would start threads, whose number would show in the result."""
-    return float(first.dot(second) if first.size < 8192 else np.einsum("i,i", first, second))
-
-
-def _best_constant(table: Any, loss: int, epsilon: float) -> Constant:
+def _best_constant(data: Summable, loss: int, epsilon: float) -> Constant:
     """If it fits perfectly, zero sets the scale. Overflowing targets raise FloatingPointError."""
-    record, (weight, _, mean, variance) = LOSSES[loss], target_moments(table)
+    record, (weight, _, mean, variance) = LOSSES[loss], data.target_moments
     if not math.isfinite(mean * mean + variance):
         raise FloatingPointError
-    share = weight / table.n_rows
+    share = weight / data.n_rows
     if record.is_quadratic:
         return Constant(mean, np.float64(share * (variance or mean * mean) / 2), share)
 
     def sums_at(intercept: float) -> LossSums:
-        return table.total(passes.loss_sums, loss, epsilon, np.array((intercept,)), threaded=False)
+        return data.total(loss_sums, loss, epsilon, np.array((intercept,)), threaded=False)
 
     options = [record.link(mean)]
     if record.has_corner and record.needs_classes:
         options = [math.copysign(1.0, mean)]
-    elif record.has_corner and (medians := table.total(passes.median_sum, threaded=False))[0]:
+    elif record.has_corner and (medians := data.total(median_sum, threaded=False))[0]:
         options.append(medians[1] / medians[0])
     sums, intercept = min(((sums_at(each), each) for each in options), key=lambda x: x[0].loss)
     if not (variance and sums.loss):
         sums = sums_at(0.0)
     curvature = 0.5 * sums.squared_slope / sums.loss if sums.loss else share
-    return Constant(intercept, np.float64(sums.loss / table.n_rows), curvature)
+    return Constant(intercept, np.float64(sums.loss / data.n_rows), curvature)

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd._data.passes import NOTHING, Moments
+from fastsgd._data.sums import NOTHING, Moments, inner
 from fastsgd._kernels.losses import LOSSES, Rounding
 from fastsgd._kernels.matrices import newton_direction
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.loads import Floats
-from fastsgd._solvers.objective import Objective, inner
+from fastsgd._solvers.objective import Objective
 from fastsgd._threads import check_cancelled
 
 WIDEST_FOR_HESSIAN = 1024
@@ -51,12 +51,12 @@ class _Point(NamedTuple):
 
 def hessian_cost(objective: Objective) -> float:
     """In passes over the rows."""
-    table, side = objective.table, objective.table.n_columns + 1
+    data, side = objective.data, objective.data.n_columns + 1
     if side > WIDEST_FOR_HESSIAN:
         return math.inf
-    entry = _SPARSE_ENTRY if table.is_sparse else _DENSE_ENTRY
-    one_pass = _CALL + table.n_rows * (_ROW + entry * table.row_entries)
-    return _PRODUCT * side * side * (table.n_rows + side) / one_pass
+    entry = _SPARSE_ENTRY if data.is_sparse else _DENSE_ENTRY
+    one_pass = _CALL + data.n_rows * (_ROW + entry * data.row_entries)
+    return _PRODUCT * side * side * (data.n_rows + side) / one_pass
 
 
 class Search:
@@ -64,7 +64,7 @@ class Search:
     steps have been taken."""
 
     def __init__(self, objective: Objective, columns: Moments, patience: float = _PATIENCE) -> None:
-        self._objective, self._n_rows = objective, objective.table.n_rows
+        self._objective, self._n_rows = objective, objective.data.n_rows
         self._l1, self._l2 = objective.l1 * objective.units, objective.l2 * objective.units**2
         self._damping = 0.1 if LOSSES[objective.loss].has_corner else 0.01
         centre, self._variance = columns.mean, columns.variance
@@ -223,7 +223,7 @@ class Search:
         return [widest * (narrowest / widest) ** (stage / count) for stage in range(count + 1)]
 
     def _with_zeros(self, theta: Floats) -> Floats:
-        """The rounded L1 penalty leaves a weight that belongs at zero within a few corners of it."""
+        """A rounded L1 penalty leaves a weight that belongs at zero within a few corners of it."""
         is_zero = np.abs(theta[:-1]) < 10 * self._l1_corners(_NARROWEST_L1_SHARE)
         dropped = np.where(is_zero, theta[:-1], 0.0)
         return theta - np.append(dropped, inner(self._offsets[: dropped.size], dropped))

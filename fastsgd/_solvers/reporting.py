@@ -1,17 +1,23 @@
 """`verbose` lines and progress bars."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
-from fastsgd._kernels.state import Status
-from fastsgd._solvers.sgd import Run
+from fastsgd._kernels.state import Standing, Status
+from fastsgd._simd.loads import Floats
 
 
-def progress_bar(wanted: bool, total: float | None, unit: str) -> AbstractContextManager[Any]:
+class Bar(Protocol):
+    def update(self, n: int) -> object: ...
+
+
+def progress_bar(
+    wanted: bool, total: float | None, unit: str
+) -> AbstractContextManager[Bar | None]:
     """A tqdm bar, or None."""
     if not wanted:
         return nullcontext()
@@ -25,41 +31,36 @@ def progress_bar(wanted: bool, total: float | None, unit: str) -> AbstractContex
 
 
 class Reporter:
-    def __init__(self, verbose: bool, bar: Any) -> None:
-        self.every_epoch, self._bar, self._started = verbose, bar, time.perf_counter()
+    def __init__(self, is_verbose: bool, bar: Bar | None) -> None:
+        self.is_verbose, self._bar, self._started = is_verbose, bar, time.perf_counter()
 
-    def epochs_ended(self, count: int, run: Run | None) -> None:
+    def epoch_ended(
+        self, theta: Floats, loss: float, standing: Standing, scores: Sequence[float] = ()
+    ) -> None:
         if self._bar is not None:
-            self._bar.update(count)
-        if run:
-            print(self._lines(run))
-
-    def _lines(self, run: Run) -> str:
-        coef, seconds = run.model.theta[:-1], time.perf_counter() - self._started
-        score = (
-            ""
-            if run.validation_scores is None
-            else f", Validation score: {run.validation_scores[-1]:f}"
-        )
-        lines = [
-            f"-- Epoch {run.losses.size}",
+            self._bar.update(1)
+        if not self.is_verbose:
+            return
+        coef, seconds = theta[:-1], time.perf_counter() - self._started
+        score = f", Validation score: {scores[-1]:f}" if scores else ""
+        print(
+            f"-- Epoch {standing.epochs:.0f}\n"
             f"Norm: {np.hypot.reduce(coef, initial=0):.2f}, NNZs: {np.count_nonzero(coef)}, "
-            f"Bias: {run.model.theta[-1]:.6f}, T: {run.model.steps:.0f}, "
-            f"Avg. loss: {run.losses[-1]:f}, Objective: {run.objective:f}{score}",
-            f"Total training time: {seconds:.2f} seconds.",
-        ]
-        if run.status == Status.converged:
-            lines.append(f"Convergence after {run.losses.size} epochs took {seconds:.2f} seconds")
-        return "\n".join(lines)
+            f"Bias: {theta[-1]:.6f}, T: {standing.steps:.0f}, "
+            f"Avg. loss: {loss:f}, Objective: {standing.objective:f}{score}\n"
+            f"Total training time: {seconds:.2f} seconds."
+        )
+        if standing.status == Status.converged:
+            print(f"Convergence after {standing.epochs:.0f} epochs took {seconds:.2f} seconds")
 
 
 @contextmanager
-def _reporting(verbose: bool, progress: bool, epochs: float | None) -> Iterator[Reporter]:
+def _reporting(is_verbose: bool, progress: bool, epochs: float) -> Iterator[Reporter]:
     with progress_bar(progress, epochs, "epoch") as bar:
-        yield Reporter(verbose, bar)
+        yield Reporter(is_verbose, bar)
 
 
 def reporting(
-    verbose: int, progress: bool, epochs: float | None
+    verbose: int, progress: bool, epochs: float
 ) -> AbstractContextManager[Reporter | None]:
     return _reporting(bool(verbose), progress, epochs) if verbose or progress else nullcontext()

@@ -2,53 +2,55 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from fastsgd._data import passes
-from fastsgd._data.statistics import gram
-from fastsgd._data.table import Summable, Table
-from fastsgd._data.views import read_only
-from fastsgd._kernels.descent import as_panels, relax
+from fastsgd._data import sums
+from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._kernels.losses import SHARP, SQUARED_ERROR
+from fastsgd._kernels.relaxation import as_panels, relax
 from fastsgd._kernels.rows import padded
 from fastsgd._kernels.state import Status
 from fastsgd._simd.loads import Floats, aligned_zeros
-from fastsgd._solvers.sgd import Model, Run
+from fastsgd._solvers.training import Run
 from fastsgd._threads import BLOCK_ENTRIES, blocks
 
 _SLICE_ENTRIES, _STEPS_AT_ONCE = 2**25, 2**14
 _SMALL_MATRIX_ENTRIES = 2**16
 _PRODUCTS_PER_ENTRY_READ = 25  # what BLAS multiplies in the time that a pass reads one entry
-_TYPICAL_STEPS = 500
+_TYPICAL_STEPS, _NARROW = 500, 48
 
 
 class Descent:
     """With A = [X, 1], it steps on AᵀA, on AAᵀ, or if neither pays, on X itself."""
 
-    def __init__(self, table: Summable, eta: float, n_steps: int, epsilon: float) -> None:
-        self._rate, self._n_steps, self._epsilon = 2 * eta / table.n_rows, n_steps, epsilon
-        n_rows, n_columns, entries = table.n_rows, table.n_columns, table.n_rows * table.row_entries
-        self._on_residuals = n_rows < n_columns and isinstance(table, Table) and not table.is_sparse
+    def __init__(self, data: Summable, eta: float, n_steps: int, epsilon: float) -> None:
+        self._rate, self._n_steps, self._epsilon = 2 * eta / data.n_rows, n_steps, epsilon
+        n_rows, n_columns, entries = data.n_rows, data.n_columns, data.n_rows * data.row_entries
+        self._on_residuals = n_rows < n_columns and isinstance(data, Dataset) and not data.is_sparse
         side = n_rows if self._on_residuals else n_columns + 1
         cost_in_passes = side * n_rows * n_columns / (_PRODUCTS_PER_ENTRY_READ * entries)
-        self._panels: Any = None
+        self._panels: Floats | None = None
         if side**2 <= max(entries, _SMALL_MATRIX_ENTRIES) and cost_in_passes < min(
             n_steps, _TYPICAL_STEPS
         ):
-            product = (
-                _row_products(table) if self._on_residuals else gram(table, np.zeros(n_columns))
-            )
+            if self._on_residuals:
+                product = _row_products(cast(Dataset, data))
+            else:  # BLAS brings its own threads to all but narrow tables
+                product = data.total(sums.gram, threaded=n_columns <= _NARROW)
             self._panels = as_panels(product)
         else:
             self._on_residuals = False
 
-    def run(self, part: Any, advance: Callable[[int], Any] | None = None) -> Run:
-        """Descend on one target of the table."""
+    def run(
+        self, part: Summable, advance: Callable[[int], object] | None = None
+    ) -> tuple[Floats, Run]:
+        """Descend on one target of the data."""
         error, start = _error_and_gradient(part, np.zeros(part.n_columns + 1))
         if self._on_residuals:
-            start = -passes.targets_and_weights(part.examples, part.selection)[0]
+            assert isinstance(part, Dataset)
+            start = -sums.targets_and_weights(part.examples, part.selection)[0]
         vectors = aligned_zeros(3 * padded(start.size)).reshape(3, -1)
         vector, total, _ = vectors[:, : start.size]
         vector[:], tolerance = start, self._epsilon * part.n_rows
@@ -77,16 +79,19 @@ class Descent:
             elif not left:
                 status = Status.out_of_epochs
 
-        theta = -self._rate * (_combine_rows(part, total) if self._on_residuals else total)
+        theta = -self._rate * (
+            _combine_rows(cast(Dataset, part), total) if self._on_residuals else total
+        )
         changes = np.concatenate(chunks)
         # On a quadratic, a loss that rises at all still does so at the end.
         rose = bool(changes[-1] > 1e-12 * error)
         changes[0] += error
         losses = (changes.cumsum() / (2 * part.n_rows)).clip(min=0.0)
         travel = self._rate * part.n_rows * losses.size
-        return Run(Model(theta), status, losses, rose, rose, travel=travel)
+        status = status if np.isfinite(theta).all() else Status.overflowed
+        return theta, Run(status, losses, rose, rose, travel)
 
-    def _step_on_rows(self, part: Any, gradient: Floats, total: Floats) -> Floats:
+    def _step_on_rows(self, part: Summable, gradient: Floats, total: Floats) -> Floats:
         """One step, by a pass over X. Returns the change of the summed squared error."""
         total += gradient
         following = _error_and_gradient(part, -self._rate * total)[1]
@@ -97,25 +102,23 @@ class Descent:
 
 def _error_and_gradient(part: Summable, theta: Floats) -> tuple[float, Floats]:
     """The summed squared error, and Aᵀ(Aθ - y)."""
-    sums = part.total(passes.loss_sums, SQUARED_ERROR, 0.0, theta, SHARP, True)
-    return 2 * sums.loss, sums.gradient
+    found = part.total(sums.loss_sums, SQUARED_ERROR, 0.0, theta, SHARP, True)
+    return 2 * found.loss, found.gradient
 
 
-def _row_products(table: Any) -> Floats:
+def _row_products(data: Dataset) -> Floats:
     """AAᵀ, from a few columns at a time, since float32 has to be widened."""
-    rows = table.examples.rows
+    rows = data.examples.rows
     X = rows.values.reshape(rows.n_rows, rows.n_columns)
-    chosen = table.row_numbers if table.row_numbers.size else slice(None)
-    products = np.ones((table.n_rows, table.n_rows))
-    for start, stop in blocks(table.n_columns, table.n_rows, max(BLOCK_ENTRIES, products.size)):
-        columns = X[chosen, start:stop].astype(np.float64, copy=False)
+    products = np.ones((data.n_rows, data.n_rows))
+    for start, stop in blocks(data.n_columns, data.n_rows, max(BLOCK_ENTRIES, products.size)):
+        columns = X[:, start:stop].astype(np.float64, copy=False)
         products += columns @ columns.T
     return products
 
 
-def _combine_rows(table: Table, factors: Floats) -> Floats:
+def _combine_rows(data: Dataset, factors: Floats) -> Floats:
     """Aᵀ · factors, which is the gradient at zero for the targets -factors."""
-    targets = np.zeros(table.examples.rows.n_rows)
-    targets[table.row_numbers if table.row_numbers.size else slice(None)] = -factors
-    view = table.viewed(targets=read_only(targets), stride=1, first=0)
-    return _error_and_gradient(view, np.zeros(table.n_columns + 1))[1]
+    return _error_and_gradient(Dataset(data.examples.rows, -factors), np.zeros(data.n_columns + 1))[
+        1
+    ]

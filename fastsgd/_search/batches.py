@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from fastsgd._estimators.sgd_base import SGDEstimator
+from fastsgd._base import SGDEstimator
 from fastsgd._kernels.state import LANES
 
 _SHARING_A_PASS = (
@@ -96,9 +96,10 @@ def train_batch(batch: Batch, train: list[Any], test: list[Any], seed: int) -> T
             transformers = clone(batch.template[:-1])
             train[0] = transformers.fit_transform(*train[:2])
             test[0] = transformers.transform(test[0])
+        X, y, weights = train[0], ... if hasattr(step, "nu") else train[1], train[2]
         if estimators := list(valid.values()):
             finishers = dict(
-                zip(valid, estimators[0]._fit_together(estimators, *train), strict=True)
+                zip(valid, estimators[0]._fit_together(estimators, X, y, weights), strict=True)
             )
     except (ValueError, TypeError) as error:
         errors |= dict.fromkeys(valid, error)

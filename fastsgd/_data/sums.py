@@ -1,25 +1,36 @@
 """What can be computed from a block of rows. A model `theta` is its weights, then its intercept."""
 
 import operator
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsgd._data.views import read_only
 from fastsgd._kernels import batch
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import SHARP, Rounding
-from fastsgd._kernels.rows import Rows, padded
-from fastsgd._simd.loads import Floats
+from fastsgd._kernels.rows import DenseRows, Rows, padded
+from fastsgd._simd.jit import entry_point
+from fastsgd._simd.loads import AnyFloats, Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from fastsgd._threads import blocks
 
 _DENSE_BLOCK_ENTRIES = 2**17
 _ROWS_FOR_MEDIAN = 2048
 
+ThetaList = Sequence[Floats] | Floats
+
 NOTHING = np.empty(0)
+_SCORERS: dict[str, Callable[..., float]] = {}
+
+
+def inner(first: Floats, second: Floats) -> float:
+    """On long vectors BLAS would start threads, whose number would show in the result."""
+    return float(first.dot(second) if first.size < 8192 else np.einsum("i,i", first, second))
 
 
 class LossSums(NamedTuple):
@@ -83,14 +94,33 @@ def quantile(values: Floats, weights: Floats, share: float) -> float:
     return values[ranking[so_far.searchsorted(share * so_far[-1])]]
 
 
-def predictions(rows: Rows, selection: Selection, thetas: Floats) -> Floats:
-    """A column for each line of `thetas`."""
-    out = np.empty((selection.stop - selection.start, len(thetas)))
-    batch.predict_rows(rows, selection, read_only(thetas[:, :-1]), thetas[:, -1].copy(), out)
-    return out
+def score_rows(
+    rows: Rows,
+    selection: tuple[NDArray[np.uint32], int, int],
+    coefs: AnyFloats,
+    intercepts: Floats,
+    out: Floats,
+) -> bool:
+    """Fill the flat `out` with the scores under the flat `coefs`. False if any is not finite."""
+    kind = rows.kind + coefs.dtype.char
+    if kind not in _SCORERS:
+        models = read_only(coefs), read_only(intercepts)
+        _SCORERS[kind] = entry_point(batch.predict_rows, kind, rows, *selection, *models, out)
+    return _SCORERS[kind](rows, *selection, coefs, intercepts, out) == 0
 
 
-def winning_class(scores: Floats) -> Any:
+def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
+    """A column for each of the `thetas`, of which only a few at a time are copied."""
+    n_rows, at_once = selection.stop - selection.start, _DENSE_BLOCK_ENTRIES // rows.n_columns + 1
+    parts = []
+    for first in range(0, len(thetas), at_once):
+        some = np.array([thetas[k] for k in range(first, min(first + at_once, len(thetas)))])
+        parts.append(np.empty((n_rows, len(some))))
+        score_rows(rows, selection, some[:, :-1].ravel(), some[:, -1].copy(), parts[-1].ravel())
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+def winning_class(scores: Floats) -> NDArray[np.intp]:
     """The class number for each line of scores; a single score is that of class 1."""
     return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(np.intp)
 
@@ -109,14 +139,19 @@ def dense_blocks(
         yield part, block[:-COLUMNS_AT_ONCE].reshape(-1, width)
 
 
-def gram(examples: Examples, selection: Selection, centre: Floats) -> Floats:
-    """AᵀWA for A = [X - centre, 1]."""
-    total: Any = 0.0
-    for part, block in dense_blocks(examples.rows, selection, centre):
-        if examples.weights.size:
-            block *= np.sqrt(targets_and_weights(examples, part)[1])[:, None]
-        total = total + block.T @ block
-    return total
+def as_dense_rows(rows: Rows) -> DenseRows:
+    size = rows.n_rows * rows.n_columns
+    block = np.empty(size + COLUMNS_AT_ONCE)
+    batch.copy_rows(
+        rows, Selection(np.empty(0, np.uint32), 0, rows.n_rows), np.zeros(rows.n_columns), block
+    )
+    return DenseRows(block[:size], rows.n_rows, rows.n_columns)
+
+
+def gram(examples: Examples, selection: Selection) -> Floats:
+    """AᵀA for A = [X, 1]."""
+    parts = dense_blocks(examples.rows, selection, np.zeros(examples.rows.n_columns))
+    return reduce(operator.add, (block.T @ block for _, block in parts))
 
 
 class Moments(NamedTuple):
@@ -126,6 +161,10 @@ class Moments(NamedTuple):
     nonzeros: float  # the weighted count of values other than zero
     mean: Floats
     variance: Floats  # exactly zero for a constant column
+
+    @property
+    def largest_variance(self) -> float:
+        return self.variance[self.variance.argmax()]  # quicker than max
 
     def __add__(self, other: Self) -> Self:  # type: ignore[override]
         if not (self.weight and other.weight):

@@ -1,20 +1,34 @@
 """What every fitted model shares: checking new rows, predicting, and pickling."""
 
-import math
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from fastsgd._data.features import FLOATS, is_dask
-from fastsgd._estimators.prediction import as_predictable, linear_scores, r_squared
+from fastsgd._data.dataset import Summable
+from fastsgd._data.features import Names, as_matrix, column_labels, is_dask
+from fastsgd._predict import Coefs, linear_scores, r_squared
+from fastsgd._simd.loads import AnyFloats, Floats
 
 FORMAT_VERSION = 2
 _OPTIONAL_ATTRIBUTES = "feature_names_in_", "loss_curve_", "n_iter_"
+
+
+def one_curve(data: Summable, curves: list[Floats]) -> Floats | list[Floats]:
+    """A curve for each target; for classes their mean, in which one that stopped stays level."""
+    if len(curves) == 1:
+        return curves[0]
+    if data.classes is None:
+        return curves
+    total = np.zeros(max(curve.size for curve in curves))
+    for curve in curves:
+        total[: curve.size] += curve
+        total[curve.size :] += curve[-1]
+    return total / len(curves)
 
 
 class LinearModel(BaseEstimator):
@@ -27,26 +41,36 @@ class LinearModel(BaseEstimator):
     def _bias(self) -> Any:
         return self.intercept_
 
-    def _weights(self) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _weights(self) -> tuple[Coefs, AnyFloats]:
         """A line of weights and an intercept for each model. Callers can assign both, so check."""
-        name = type(self).__name__
-        if not hasattr(self, "coef_"):
-            raise NotFittedError(f"This {name} instance is not fitted yet. Fit it before using it.")
-        coefs = np.atleast_2d(
-            self.coef_.toarray() if sp.issparse(self.coef_) else np.asarray(self.coef_)
-        )
-        intercepts = np.asarray(self._bias()).reshape(-1)
-        if intercepts.size == 1:
-            intercepts = intercepts.repeat(len(coefs))
-        expected = intercepts.size, getattr(self, "n_features_in_", coefs.shape[1])
-        if coefs.shape != expected:
+        try:
+            coefs, intercepts = self.coef_, self._bias()
+        except AttributeError:
+            name = type(self).__name__
+            raise NotFittedError(
+                f"This {name} instance is not fitted yet. Fit it before using it."
+            ) from None
+        if type(coefs) is not np.ndarray and not sp.issparse(coefs):
+            coefs = np.asarray(coefs)
+        if coefs.ndim < 2:
+            coefs = coefs.reshape(1, -1)
+        shape = coefs.shape
+        if type(intercepts) is not np.ndarray or intercepts.shape != shape[:1]:
+            intercepts = np.asarray(intercepts).reshape(-1)
+            intercepts = intercepts.repeat(shape[0]) if intercepts.size == 1 else intercepts
+        expected = intercepts.size, self.__dict__.get("n_features_in_", shape[1])
+        if shape != expected:
             raise ValueError(
-                f"coef_ of this {name} has shape {coefs.shape}, but {expected} is expected."
+                f"coef_ of this {type(self).__name__} has shape {shape}, but {expected} is expected."
             )
         return coefs, intercepts
 
     def _check_names(self, X: Any) -> None:
-        if hasattr(self, "feature_names_in_") or not (type(X) is np.ndarray or sp.issparse(X)):
+        """scikit-learn words the complaint, but takes a hundred times as long to find none."""
+        names, labels = self.__dict__.get("feature_names_in_"), column_labels(X)
+        if names is None and not any([isinstance(label, str) for label in labels]):  # noqa: C419
+            return
+        if hasattr(self, "coef_") and (names is None or labels != list(names)):
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
 
     def _check_width(self, n_columns: int, expected: int) -> None:
@@ -56,49 +80,36 @@ class LinearModel(BaseEstimator):
                 f"is expecting {expected} features as input."
             )
 
-    def _scores(self, X: Any) -> NDArray[Any]:
+    def _scores(self, X: Any) -> AnyFloats:
         """X · coef_ + intercept_: 1-D for one model, and otherwise a column for each."""
-        fitted = self.__dict__
-        coef = fitted.get("coef_")
-        # One plain row is all overhead, so it gets the fewest checks that are still safe.
-        if (
-            type(X) is type(coef) is np.ndarray
-            and X.shape == (1, fitted.get("n_features_in_"))
-            and X.dtype is coef.dtype
-            and X.dtype in FLOATS
-            and "feature_names_in_" not in fitted
-            and coef.shape[-1:] == X.shape[1:]
-        ):
-            scores = coef.dot(X[0]) + self._bias() if coef.ndim == 2 else X.dot(coef) + self._bias()
-            if scores.shape == (coef.size // X.size,) and math.isfinite(sum(scores.tolist())):
-                return scores if scores.size == 1 else scores[None]
-
         coefs, intercepts = self._weights()
-        self._check_names(X)
-        data = as_predictable(X)
-        n_columns = data.shape[1] if isinstance(data, np.ndarray) else data.n_columns
-        self._check_width(n_columns, coefs.shape[1])
-        scores = linear_scores(data, coefs, intercepts, fitted.get("feature_names_in_"))
-        return scores.reshape(-1) if len(coefs) == 1 else scores
+        names = self.__dict__.get("feature_names_in_")
+        if type(X) is not np.ndarray or names is not None:
+            self._check_names(X)
+        matrix = as_matrix(X)
+        if matrix.shape[1] != coefs.shape[1]:
+            self._check_width(matrix.shape[1], coefs.shape[1])
+        return linear_scores(matrix, coefs, intercepts, names)
 
     def _lazily(self, method: str, X: Any) -> Any:
         from fastsgd._data.dask_blocks import map_method
 
         return map_method(self, method, X)
 
-    def _commit(self, fitted: dict[str, Any], n_columns: int, names: Any) -> None:
+    def _commit(self, fitted: dict[str, Any], n_columns: int, names: Names) -> None:
         """Replace every fitted attribute in one step, so that a failed fit changes nothing."""
         kept = self.__dict__.copy()
         for name in (*_OPTIONAL_ATTRIBUTES, *self._not_pickled):
             kept.pop(name, None)
         if names is not None:
             kept["feature_names_in_"] = names
-        self.__dict__ = {**kept, **fitted, "n_features_in_": n_columns}
+        kept.update(fitted, n_features_in_=n_columns)
+        self.__dict__ = kept
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -110,16 +121,13 @@ class LinearModel(BaseEstimator):
         return {**state, "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
+        if (version := state["_format_version"]) > FORMAT_VERSION:
             raise ValueError(
                 f"This model was stored in format {version}, "
                 f"and this fastsgd reads up to {FORMAT_VERSION}. Upgrade fastsgd."
             )
-        if version < 2 and "nu" in state:
-            state["safeguard"] = True
         self.__dict__.update(state)
+        del self.__dict__["_format_version"]
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
@@ -137,7 +145,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
             return lazy_r_squared(y, self.predict(X), sample_weight)
         return r_squared(y, self.predict(X), sample_weight)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags

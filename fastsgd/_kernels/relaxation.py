@@ -5,15 +5,14 @@ where M is AᵀA for the one and AAᵀ for the other. θ follows from the sum of
 """
 
 import math
-from typing import Any
 
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import aligned_zeros, item, load, store
+from fastsgd._simd.loads import Floats, aligned_zeros, item, load, store
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, collapse, column_run, opaque
 
 
-def as_panels(matrix: Any) -> Any:
+def as_panels(matrix: Floats) -> Floats:
     """A symmetric matrix, padded, as strips one vector wide that are each contiguous."""
     size = padded(len(matrix))
     panels = aligned_zeros(size * size).reshape(-1, size, COLUMNS_AT_ONCE)
@@ -24,7 +23,7 @@ def as_panels(matrix: Any) -> Any:
 
 
 @inline
-def _times_panel(vector: Any, panel: Any) -> Real:
+def _times_panel(vector: Floats, panel: Floats) -> Real:
     a = b = c = d = column_run(0.0)  # four sums, so that the additions overlap
     row = 0
     while row < vector.size:
@@ -38,7 +37,12 @@ def _times_panel(vector: Any, panel: Any) -> Real:
 
 @kernel
 def relax(
-    panels: Any, vectors: Any, is_residual: bool, rate: float, tolerance: float, changes: Any
+    panels: Floats,
+    vectors: Floats,
+    is_residual: bool,
+    rate: float,
+    tolerance: float,
+    changes: Floats,
 ) -> int:
     """Step until `changes`, of the summed squared error, is full, or one is small or not finite.
 

@@ -1,0 +1,388 @@
+"""`fit` and `partial_fit` of the three SGD estimators: parameters in, attributes out."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+
+from fastsgd import _messages
+from fastsgd._data.dataset import Dataset, Summable, read
+from fastsgd._data.features import as_rows, feature_names, require_finite
+from fastsgd._data.sparse import ALL_COLUMNS
+from fastsgd._data.targets import (
+    NO_WEIGHTS,
+    Classes,
+    as_initial,
+    as_targets,
+    as_weights,
+    require_finite_values,
+)
+from fastsgd._kernels.rows import Rows
+from fastsgd._kernels.state import STANDING, Models, Recipe, Status
+from fastsgd._memory import Memory
+from fastsgd._model import LinearModel, one_curve
+from fastsgd._parameters import Accepted, check_parameters
+from fastsgd._safeguard import notices
+from fastsgd._safeguard.fits import guard, hopeless_loss
+from fastsgd._safeguard.thresholds import Choices
+from fastsgd._seeds import SeedDraw
+from fastsgd._settings import Settings, check_combination, plan_for, recipe_for
+from fastsgd._simd.loads import AnyFloats, Floats
+from fastsgd._solvers.models import copied, new_models, resumed
+from fastsgd._solvers.reporting import reporting
+from fastsgd._solvers.scale_free import Scales
+from fastsgd._solvers.training import Plan, Run, train
+from fastsgd._stream import Stream
+from fastsgd._warnings import ignoring_overflow, warn
+
+_OUT_OF_EPOCHS = Status.out_of_epochs.value
+
+
+@cache
+def _parameters(
+    estimator_class: type,
+) -> tuple[dict[str, Any], Callable[[object], tuple[Any, ...]]]:
+    """The defaults of the nearest of our own classes, whatever a subclass has added, and a getter."""
+    ours = next(base for base in estimator_class.__mro__ if "_accepted" in vars(base))
+    defaults = {name: each.default for name, each in inspect.signature(ours).parameters.items()}
+    return defaults, attrgetter(*defaults)
+
+
+class _Opened(NamedTuple):
+    """A stream, with all that has to stay the same for it to go on."""
+
+    stream: Stream
+    get_parameters: Callable[[object], tuple[Any, ...]]
+    parameters: tuple[Any, ...]
+    rows_like: tuple[str, int]
+    n_targets: int
+    coef: AnyFloats
+    classes: Classes | None
+
+
+class SGDEstimator(LinearModel):
+    t_: float
+
+    _accepted: ClassVar[dict[str, Accepted]]
+    _draw_seeds: ClassVar[SeedDraw]
+    _has_classes: ClassVar = False
+
+    _not_pickled = "_opened", "_own_coef"
+    _memory: Memory
+
+    @property
+    def progressive_loss_(self) -> float | Floats:
+        """The weighted mean loss of the stream's recent rows, each before it was learnt."""
+        memory = self.__dict__.get("_memory")
+        if memory is None or not memory.standings["recent_weight"].any():
+            raise AttributeError("progressive_loss_ is available after partial_fit.")
+        weights = memory.standings["recent_weight"]
+        losses = memory.standings["recent_loss"][weights > 0] / weights[weights > 0]
+        return losses if len(losses) > 1 and not self._has_classes else float(losses.mean())
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a SciPy sparse matrix, which saves memory if most weights are zero."""
+        self.coef_ = sp.csr_matrix(self._weights()[0])
+        for name in self._not_pickled:
+            self.__dict__.pop(name, None)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        coefs = self._weights()[0]
+        if sp.issparse(coefs):
+            self.coef_ = self._as_coef(coefs.toarray())
+        return self
+
+    def _as_coef(self, coefs: AnyFloats) -> AnyFloats:
+        return coefs if self._has_classes or len(coefs) > 1 else coefs[0]
+
+    def _intercepts(self) -> Any:
+        """Those that SGD works on, from the public attribute."""
+        return self.intercept_
+
+    def _publish_intercepts(self, models: Models) -> None:
+        self.intercept_ = models.intercepts.copy()
+
+    def _checked_settings(self) -> Settings:
+        defaults, get = _parameters(type(self))
+        values = dict(zip(defaults, get(self), strict=True))
+        changed = {name: value for name, value in values.items() if value is not defaults[name]}
+        check_parameters(type(self).__name__, changed, self._accepted)
+        settings = Settings(**values)
+        check_combination(settings, self._has_classes)
+        return settings
+
+    def _choices(self, settings: Settings, counts_budget: bool) -> Choices | None:
+        if not settings.safeguard:
+            return None
+        defaults, schedule = _parameters(type(self))[0], settings.learning_rate
+        has_default_steps = (
+            schedule == defaults["learning_rate"]
+            and (
+                schedule == "optimal"
+                or (settings.eta0, settings.power_t) == (defaults["eta0"], defaults["power_t"])
+            )
+            and not (counts_budget and settings.max_iter != defaults["max_iter"])
+        )
+        return Choices(has_default_steps, settings.alpha == defaults.get("alpha"))
+
+    def _current(self, data: Summable, is_warm: bool) -> tuple[AnyFloats, Floats]:
+        """The fitted weights and intercepts if warm, and otherwise those that SGD starts from."""
+        if not is_warm:
+            intercepts = np.ones(1) if hasattr(self, "nu") else np.zeros(data.n_models)
+            return np.zeros((data.n_models, data.n_columns), data.dtype), intercepts
+        coefs = self._weights()[0]
+        self._check_width(data.n_columns, coefs.shape[1])
+        if coefs.shape[0] != data.n_models:
+            raise ValueError(
+                f"coef_ holds {coefs.shape[0]} model(s), but this y needs {data.n_models}."
+            )
+        intercepts = np.zeros(data.n_models) + np.ravel(self._intercepts())
+        coef = self.coef_
+        if (
+            coef is self.__dict__.get("_own_coef")
+            and coef.dtype == data.dtype
+            and coef.flags.writeable
+        ):
+            return coefs, intercepts
+        coefs = np.array(coefs.toarray() if sp.issparse(coefs) else coefs, data.dtype, order="C")
+        return require_finite_values(coefs, "coef_"), require_finite_values(
+            intercepts, "intercept_"
+        )
+
+    def _fit(self, X: Any, y: Any, coef_init: Any, intercept_init: Any, sample_weight: Any) -> Self:
+        (finish,) = self._fit_together([self], X, y, sample_weight, coef_init, intercept_init)
+        finish()
+        return self
+
+    @ignoring_overflow
+    def _fit_together(
+        self,
+        estimators: Sequence[Self],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+    ) -> list[Callable[[], None]]:
+        """Train estimators that differ from this one in numbers only. Each result fits its own."""
+        every = [estimator._checked_settings() for estimator in estimators]
+        settings = every[0]
+        if min([each.power_t for each in every]) < 0:
+            warn("Negative values for `power_t` are deprecated. Use 0 or more.", FutureWarning)
+        data = read(X, y, sample_weight, self._has_classes, settings.early_stopping)
+        if data.classes is not None:
+            data.set_classes(data.classes, settings.class_weight)
+
+        is_warm = settings.warm_start and hasattr(self, "coef_")
+        coefs, intercepts = self._current(data, is_warm)
+        if coef_init is not None:
+            coefs = as_initial(coef_init, "coef_init", coefs.shape).astype(data.dtype)
+        if intercept_init is not None:
+            intercepts = as_initial(intercept_init, "intercept_init", intercepts.shape).copy()
+        if data.is_sparse and isinstance(data, Dataset):
+            is_cold = coef_init is None and not is_warm
+            data = data.occupied(ALL_COLUMNS if is_cold else np.flatnonzero(coefs.any(axis=0)))
+        if len(every) > 1 or is_warm:
+            coefs, intercepts = np.tile(coefs, (len(every), 1)), np.tile(intercepts, len(every))
+        models = new_models(coefs, intercepts, any([each.average for each in every]))  # noqa: C419
+
+        recipes = [recipe_for(each, data.is_sparse) for each in every]
+        with reporting(
+            settings.verbose, settings.progress, settings.max_iter * data.n_models
+        ) as reporter:
+            plan = plan_for(settings, data, type(self)._draw_seeds, reporter)
+            if settings.safeguard and not (self._has_classes or settings.nu):
+                if any([recipe.tol >= 0 for recipe in recipes]):  # noqa: C419
+                    plan = plan._replace(hopeless=[hopeless_loss(data.part(r)) for r in data.roles])
+            runs = train(data, recipes, models, plan)
+        return [
+            partial(
+                estimator._finish_fit,
+                data,
+                each,
+                recipe,
+                plan,
+                models,
+                runs,
+                slice(at, at + data.n_models),
+            )
+            for estimator, each, recipe, at in zip(
+                estimators, every, recipes, range(0, len(runs), data.n_models), strict=True
+            )
+        ]
+
+    @ignoring_overflow
+    def _finish_fit(
+        self,
+        data: Summable,
+        settings: Settings,
+        recipe: Recipe,
+        plan: Plan,
+        models: Models,
+        runs: list[Run],
+        own: slice,
+    ) -> None:
+        if len(runs) > data.n_models:
+            models, runs = copied(models, own), runs[own]
+        choices = self._choices(settings, counts_budget=True)
+        if not choices and any([run.is_ruined for run in runs]):  # noqa: C419
+            raise notices.overflow_error(runs)
+        rescued = guard(data, recipe, models, runs, choices, plan.held_out) if choices else []
+        excused = rescued if choices and choices.has_default_steps else ()
+        if recipe.tol >= 0 and any(
+            [run.status == _OUT_OF_EPOCHS for k, run in enumerate(runs) if k not in excused]  # noqa: C419
+        ):
+            warn(_messages.OUT_OF_EPOCHS, ConvergenceWarning)
+
+        standings, n_epochs = models.standings, max([run.losses.size for run in runs])
+        standings["recent_loss"] = standings["recent_weight"] = 0.0
+        if data.n_targets > 1:
+            standings["steps_behind"] = (n_epochs - standings["epochs"]) * data.n_rows
+        memory = Memory(standings, models.hidden if settings.average else None)
+        for first in () if settings.nu else rescued[:1] if self._has_classes else rescued:
+            shape = data.n_rows, data.row_entries
+            memory.rescued[first] = Scales.after(
+                *shape, data.moments, data.columns, settings.fit_intercept
+            )
+        scores = [run.validation_scores for run in runs if run.validation_scores is not None]
+        coef = self._as_coef(models.coefs)
+        fitted = {
+            "coef_": coef,
+            "n_iter_": n_epochs,
+            "t_": 1.0 + n_epochs * data.n_rows,
+            "loss_curve_": one_curve(data, [run.losses for run in runs]),
+            "validation_scores_": one_curve(data, scores) if scores else None,
+            "rescued_": bool(rescued),
+            "_memory": memory,
+            "_own_coef": coef,
+        }
+        if data.classes is not None:
+            fitted["classes_"] = data.classes
+        self._commit(fitted, models.coefs.shape[1], data.names)
+        self._publish_intercepts(models)
+
+    def _partial_fit(
+        self, X: Any, y: Any, sample_weight: Any, classes: Classes | None = None
+    ) -> Self:
+        state = self.__dict__
+        # Taken out while in use, so that neither an error nor another thread finds it half way.
+        opened = state.pop("_opened", None)
+        if opened is None:
+            self._check_stream_start()
+        if type(X) is not np.ndarray or "feature_names_in_" in state:
+            self._check_names(X)
+        rows = as_rows(X)
+        n_rows = rows.n_rows
+        if classes:
+            targets = classes.numbers(y, n_rows)
+        else:
+            targets = np.ones(n_rows) if y is ... else as_targets(y, n_rows).ravel()
+        weights = NO_WEIGHTS
+        if sample_weight is not None:
+            weights = as_weights(sample_weight, n_rows, allow_all_zero=True)
+
+        is_new = (
+            opened is None
+            or opened.coef is not state.get("coef_")
+            or opened.classes is not classes
+            or opened.rows_like != (rows.kind, rows.n_columns)
+            or opened.n_targets * n_rows != targets.size
+            or opened.parameters != opened.get_parameters(self)
+        )
+        if is_new:
+            opened = self._open(X, rows, targets, classes)
+        stream = opened.stream
+        try:
+            if weights.size and not weights[weights.argmax()]:
+                require_finite(rows)
+                require_finite_values(targets, "y")
+                return self
+            if not is_new:
+                stream.models.intercepts[:] = self._intercepts()
+            t = state.get("t_", 1.0)
+            loss = stream.learn(rows, targets, weights, t - 1.0)
+        except FloatingPointError:
+            raise notices.overflow_error() from None
+        except ValueError:
+            require_finite(rows, feature_names(X))
+            raise
+
+        if is_new:
+            if "coef_" not in state and (names := feature_names(X)) is not None:
+                state["feature_names_in_"] = names
+            state.update(coef_=opened.coef, _own_coef=opened.coef, _memory=stream.memory)
+            state.update(n_features_in_=rows.n_columns, n_iter_=1, validation_scores_=None)
+        self._publish_intercepts(stream.models)
+        state["t_"], state["rescued_"] = t + n_rows, stream.is_rescued
+        state["loss_curve_"] = (
+            [*stream.losses.copy()] if opened.n_targets > 1 else np.array((loss,))
+        )
+        state["_opened"] = opened
+        return self
+
+    def _check_stream_start(self) -> None:
+        if getattr(self, "early_stopping", False) is True and not hasattr(self, "coef_"):
+            raise ValueError("early_stopping should be False with partial_fit")
+
+    @ignoring_overflow
+    def _open(self, X: Any, rows: Rows, targets: Floats, classes: Classes | None) -> _Opened:
+        """A stream from the model as it stands, with whatever the caller has assigned to it."""
+        settings = self._checked_settings()._replace(max_iter=1, tol=None)
+        data, is_fitted = Dataset(rows, targets), hasattr(self, "coef_")
+        if settings.class_weight == "balanced":
+            raise ValueError(_messages.BALANCED_STREAM)
+        if classes:
+            data.set_classes(classes.labels, settings.class_weight)
+        data.names = feature_names(X)
+        coefs, intercepts = self._current(data, is_fitted)
+        is_own = is_fitted and np.may_share_memory(coefs, self.__dict__.get("_own_coef", 0))
+        memory = self.__dict__.get("_memory")
+        if not (is_fitted and memory and len(memory.standings) == data.n_models):
+            memory = Memory(np.zeros(data.n_models, STANDING))
+        choices = None if settings.nu else self._choices(settings, counts_budget=False)
+        models = resumed(
+            Models(coefs, intercepts, memory.standings.copy(), memory.hidden),
+            bool(settings.average),
+        )
+        memory = Memory(
+            models.standings, models.hidden, memory.rescued if choices else {}, memory.watch
+        )
+        stream = Stream(data, settings, choices, type(self)._draw_seeds, models, memory)
+
+        get = _parameters(type(self))[1]
+        parameters = tuple(copy.copy(v) if isinstance(v, dict) else v for v in get(self))
+        coef = self.coef_ if is_own else self._as_coef(coefs)
+        return _Opened(
+            stream, get, parameters, (rows.kind, rows.n_columns), data.n_targets, coef, classes
+        )
+
+    def __copy__(self) -> Self:
+        """`partial_fit` works in place, so a copy gets learnt arrays of its own."""
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        if "coef_" in vars(self):
+            twin.coef_ = copy.copy(self.coef_)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_memory" in state:
+            state["_memory"] = self._memory.stored()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state["_format_version"] == 1:
+            self.__dict__.setdefault("safeguard", True)
+            if "_memory" in state:
+                self._memory = Memory.from_format_1(state["_memory"], self._weights()[0].shape[0])
+        elif "_memory" in state:
+            self._memory = Memory.restored(state["_memory"])

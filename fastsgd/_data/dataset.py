@@ -1,0 +1,258 @@
+"""Checked training data, as something to take sums over."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.class_weight import compute_class_weight
+
+from fastsgd._data import sums
+from fastsgd._data.features import (
+    Names,
+    as_rows,
+    feature_names,
+    is_dask,
+    refuse_dask,
+    require_finite,
+)
+from fastsgd._data.sparse import ALL_COLUMNS, Columns, occupied_columns
+from fastsgd._data.targets import (
+    NO_WEIGHTS,
+    Classes,
+    Labels,
+    as_labels,
+    as_targets,
+    as_weights,
+    distinct,
+    require_finite_values,
+)
+from fastsgd._kernels.batch import Selection
+from fastsgd._kernels.examples import Examples
+from fastsgd._kernels.losses import SQUARED_ERROR
+from fastsgd._kernels.rows import Rows, SparseRows
+from fastsgd._kernels.shuffle import RowNumbers
+from fastsgd._kernels.state import Role
+from fastsgd._simd.loads import Floats
+from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
+
+Sum = TypeVar("Sum")
+ClassWeight = dict[object, float] | str | None
+
+ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
+_ROW_OVERHEAD_ENTRIES = 8
+_CANCELLED = 1e-4  # a variance that is less of the mean square is summed again, around the mean
+
+
+class TargetMoments(NamedTuple):
+    weight: float
+    effective_rows: float  # so many rows of equal weight would give as certain a mean
+    mean: float
+    variance: float
+
+
+class Summable(ABC):
+    """All that batch descent, the optimum and the safeguard need, so they run on Dask too."""
+
+    n_rows: int
+    n_columns: int
+    n_targets: int
+    row_entries: int
+    dtype: np.dtype[np.floating]
+    is_sparse: bool
+    names: Names = None
+    classes: Labels | None = None  # the targets are then class numbers
+    class_weights: Floats | None = None
+    columns: Columns = ALL_COLUMNS  # of the caller's X, if the empty ones are left out
+    _moments: sums.Moments | None = None
+    _target_moments: TargetMoments | None = None
+
+    @abstractmethod
+    def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
+        """The sum of function(examples, selection, *arguments) over blocks of rows.
+
+        `threaded` is false for a function that would gain nothing from threads.
+        """
+
+    @abstractmethod
+    def seen_as(self, role: Role) -> Self:
+        """The same rows, with the targets of one model."""
+
+    def _changed(self, **changes: object) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = {**self.__dict__, "_target_moments": None, **changes}
+        return twin
+
+    @property
+    def n_models(self) -> int:
+        if self.classes is None:
+            return self.n_targets
+        return 1 if self.classes.size == 2 else self.classes.size
+
+    @property
+    def roles(self) -> list[Role]:
+        """One for each row of `coef_`."""
+        if self.class_weights is None:
+            return [Role(target, target) for target in range(self.n_targets)]
+        weights = self.class_weights.tolist()
+        if len(weights) == 2:
+            return [Role(0, 0, 1.0, weights[1], weights[0])]
+        return [Role(k, 0, float(k), weight) for k, weight in enumerate(weights)]
+
+    @property
+    def groups(self) -> list[list[Role]]:
+        """The models that stand or fall together: all classes, or each target alone."""
+        return [[role] for role in self.roles] if self.classes is None else [self.roles]
+
+    def part(self, role: Role) -> Self:
+        return self if self.classes is None and self.n_targets == 1 else self.seen_as(role)
+
+    def set_classes(self, classes: Labels, class_weight: ClassWeight) -> Self:
+        if classes.size < 2:
+            raise ValueError(
+                f"The number of classes has to be greater than one; got {classes.size} class"
+            )
+        if class_weight is None:
+            weights = np.ones(classes.size)
+        elif class_weight == "balanced":
+            weights = self.n_rows / (classes.size * self.total(_count_classes, classes.size))
+        else:
+            weights = compute_class_weight(class_weight, classes=classes, y=classes)
+            if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+                raise ValueError(
+                    "class_weight must be finite, not negative and not all zero; "
+                    f"got {class_weight}."
+                )
+        self.classes, self.class_weights = classes, weights
+        return self
+
+    @property
+    def moments(self) -> sums.Moments:
+        """Of the columns. Values whose squares overflow raise FloatingPointError."""
+        if self._moments is None:
+            found = self.total(sums.column_moments)
+            if not math.isfinite(sums.inner(found.mean, found.mean) + found.largest_variance):
+                raise FloatingPointError
+            self._moments = found
+        return self._moments
+
+    @property
+    def target_moments(self) -> TargetMoments:
+        if self._target_moments is None:
+            self._target_moments = self._sum_targets()
+        return self._target_moments
+
+    def _sum_targets(self) -> TargetMoments:
+        """The moments follow from the squared error of a constant."""
+        mean = 0.0
+        for _ in range(2):
+            constant = np.array((mean,))
+            found = self.total(sums.loss_sums, SQUARED_ERROR, 0.0, constant, threaded=False)
+            if not (weight := found.weight):
+                return TargetMoments(0.0, 0.0, 0.0, 0.0)
+            shift, squares = -found.slope / weight, 2 * found.loss / weight
+            mean, variance = mean + shift, squares - shift * shift
+            if variance >= _CANCELLED * squares:
+                break
+        n_rows = weight / found.squared_weight * weight if found.squared_weight else self.n_rows
+        return TargetMoments(weight, n_rows, mean, variance * (variance > 1e-28 * mean * mean))
+
+
+class Dataset(Summable):
+    """Examples in memory, or a subset of them."""
+
+    row_numbers = ALL_ROWS
+
+    def __init__(self, rows: Rows, targets: Floats, weights: Floats = NO_WEIGHTS) -> None:
+        self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
+        self.n_targets = targets.size // rows.n_rows
+        self.examples = Examples(rows, targets.ravel(), self.n_targets, weights)
+        self.row_entries = rows.values.size // rows.n_rows + 1
+        self.dtype, self.is_sparse = rows.values.dtype, isinstance(rows, SparseRows)
+        self.selection = Selection(ALL_ROWS, 0, self.n_rows)
+
+    def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
+        row_entries = _ROW_OVERHEAD_ENTRIES + self.row_entries
+        # A block's result may be as long as the weights, which has to be small beside the block.
+        block_entries = max(BLOCK_ENTRIES, 4 * self.n_columns)
+        if self.n_rows * row_entries < block_entries:
+            return function(self.examples, self.selection, *arguments)
+        results = map_threads(
+            lambda block: function(self.examples, Selection(self.row_numbers, *block), *arguments),
+            blocks(self.n_rows, row_entries, block_entries),
+            None if threaded else 1,
+        )
+        return reduce(operator.add, results)
+
+    def seen_as(self, role: Role) -> Self:
+        return self._changed(examples=Examples(*self.examples[:4], *role[1:]))
+
+    def with_chunk(self, rows: Rows, targets: Floats, weights: Floats) -> Self:
+        """Other rows, with the same names and classes."""
+        other = type(self)(rows, targets, weights)
+        other.names, other.classes, other.class_weights = (
+            self.names,
+            self.classes,
+            self.class_weights,
+        )
+        return other
+
+    def emptied(self) -> Self:
+        """Just what describes the examples, so that the caller's arrays can be freed."""
+        return self._changed(examples=None)
+
+    def subset(self, row_numbers: NDArray[np.integer] | Floats) -> Self:
+        chosen = row_numbers.astype(np.uint32)
+        selection = Selection(chosen, 0, chosen.size)
+        return self._changed(
+            row_numbers=chosen, n_rows=chosen.size, selection=selection, _moments=None
+        )
+
+    def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
+        """Without the columns that neither a row nor `also` uses, if they are many."""
+        rows, columns = occupied_columns(self.examples.rows, also)
+        if not columns.size:
+            return self
+        require_finite(self.examples.rows)  # while columns still have their own numbers
+        examples = self.examples._replace(rows=rows)
+        return self._changed(examples=examples, n_columns=rows.n_columns, columns=columns)
+
+
+def _count_classes(examples: Examples, selection: Selection, n_classes: int) -> NDArray[np.intp]:
+    numbers = sums.targets_and_weights(examples, selection)[0].astype(np.intp)
+    return np.bincount(numbers, minlength=n_classes)
+
+
+def in_memory(
+    X: Any, y: Any, sample_weight: Any, classes: Labels | bool, may_be_weightless: bool
+) -> Dataset:
+    """`classes` are the labels, or say whether to find them in y. `...` as y is a target of 1."""
+    rows, labels = as_rows(X), None
+    if (names := feature_names(X)) is not None:
+        require_finite(rows, names)
+    if classes is False:
+        ones = np.ones(rows.n_rows) if y is ... else y
+        targets = require_finite_values(as_targets(ones, rows.n_rows), "y")
+    else:
+        y = as_labels(y, rows.n_rows)
+        labels = distinct(y) if classes is True else classes
+        targets = Classes(labels).numbers(y, rows.n_rows)
+    data = Dataset(rows, targets, as_weights(sample_weight, rows.n_rows, may_be_weightless))
+    data.names, data.classes = names, labels
+    return data
+
+
+def read(
+    X: Any, y: Any, sample_weight: Any, has_classes: bool = False, may_be_weightless: bool = False
+) -> Summable:
+    if is_dask(X):
+        if y is ...:
+            refuse_dask(X)
+        from fastsgd._data.dask_blocks import BlockDataset
+
+        return BlockDataset(X, y, sample_weight, has_classes)
+    return in_memory(X, y, sample_weight, has_classes, may_be_weightless)

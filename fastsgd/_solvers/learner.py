@@ -1,0 +1,146 @@
+"""SGD on some models, with buffers that last from call to call."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastsgd._data.features import require_finite
+from fastsgd._data.sparse import Columns
+from fastsgd._data.targets import require_finite_values
+from fastsgd._data.views import read_only
+from fastsgd._kernels import epochs
+from fastsgd._kernels.epochs import Mode, Reply
+from fastsgd._kernels.rows import Rows, padded
+from fastsgd._kernels.shuffle import HEADER
+from fastsgd._kernels.state import (
+    GIVEN_FIELDS,
+    LANES,
+    STANDING,
+    STATE_DTYPES,
+    Models,
+    Orders,
+    Recipe,
+    Results,
+    Role,
+    Weights,
+)
+from fastsgd._simd.jit import entry_point
+from fastsgd._simd.loads import Floats, Records, aligned_zeros
+from fastsgd._threads import check_cancelled
+
+Pass = Sequence[tuple[Recipe, Role]]
+"""Models that visit the rows together."""
+
+Figures = tuple[int, float, float]
+"""A `Reply`, the mean loss in the call, and the mean recent loss."""
+
+NONE_HELD_OUT = np.empty(0, np.bool_)
+PUBLISH_USUAL, PUBLISH_ALL = Mode.publish_usual.value, Mode.publish_usual | Mode.publish_unusual
+_PAUSED, _EPOCH_ENDED, _RESUME = Reply.paused.value, Reply.epoch_ended.value, Mode.resume.value
+
+_SLICE_ENTRIES = 2**24  # the work between two chances for Ctrl-C
+_FEWEST_TO_SHARE = 3  # a shared pass costs about this many single ones
+_WIDEST_TO_SHARE = 2**17  # beyond this, sixteen models' weights miss the cache
+_NO_FLOATS = read_only(np.empty(0))
+
+
+def shared_passes(members: Pass, n_columns: int) -> list[Pass]:
+    """Group models that visit rows in one order by the pass over X that they can share."""
+    passes: list[Pass] = []
+    for first in range(0, len(members), LANES):
+        group = members[first : first + LANES]
+        if len(group) >= _FEWEST_TO_SHARE and n_columns <= _WIDEST_TO_SHARE:
+            passes.append(group)
+        else:
+            passes += [[member] for member in group]
+    return passes
+
+
+def initial_states(passes: Sequence[Pass]) -> Records:
+    lanes = LANES if len(passes[0]) > 1 else 1
+    states = np.zeros(len(passes), STATE_DTYPES[lanes])
+    given = np.ndarray(
+        (len(passes), len(GIVEN_FIELDS) * lanes + 1), float, states, 0, (states.itemsize, 8)
+    )
+    for fields, members in zip(given, passes, strict=True):
+        lines = [recipe + role for recipe, role in members]
+        if lanes == 1:
+            fields[:] = (*lines[0], 1)
+        else:
+            lines += lines[:1] * (lanes - len(lines))
+            fields[:] = np.append(np.array(lines).T, len(members))
+    return states
+
+
+class Learner:
+    """`learn` takes rows of the kind given here, and any number of them.
+
+    `on_epoch` is called after every `curve_length` epochs that do not end the run and, if the mode
+    says to report, after every epoch. It may act on `results`, `states` and `orders`.
+    """
+
+    on_epoch: Callable[[], None] | None = None
+
+    def __init__(
+        self, models: Models, passes: Sequence[Pass], mode: int, curve_length: int = 1
+    ) -> None:
+        self.models, self.mode, self.states = models, mode, initial_states(passes)
+        self.orders = Orders(np.empty(0, np.uint32), NONE_HELD_OUT)
+        self._lanes = LANES if len(passes[0]) > 1 else 1
+        self._has_l1 = any([recipe.l1 for members in passes for recipe, _ in members])  # noqa: C419
+        self._is_one_epoch = passes[0][0][0].max_epochs == 1 and self._lanes == 1
+        n_models = sum(map(len, passes))
+        self.standings, self.curves = (
+            np.zeros(n_models, STANDING),
+            np.empty((n_models, curve_length)),
+        )
+        self._most_rows = self._n_columns = 0
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        """One for each pass."""
+        self.states["seed"] = seeds
+
+    def take_orders(self, orders: Orders) -> None:
+        """Use these, in place of orders of its own, for all calls."""
+        self.orders, self._most_rows = orders, 2**31
+
+    def learn(
+        self, rows: Rows, targets: Floats, sample_weights: Floats, columns: Columns, steps: float
+    ) -> Figures:
+        """Run from the models as they stand, `steps` steps into the schedule."""
+        if rows.n_rows > self._most_rows or rows.n_columns != self._n_columns:
+            self._allocate(rows, columns)
+        mode, is_checked = self.mode, False
+        while True:
+            figures = self._entry(
+                rows, targets, sample_weights, columns, steps, mode, _SLICE_ENTRIES,
+                self.models, self._weights, self.results, self.orders, self.states,
+            )  # fmt: skip
+            if figures[0] < _PAUSED:
+                return figures
+            check_cancelled()
+            if not (is_checked or math.isfinite(self.states["input_check"].sum())):
+                require_finite(rows)
+                is_checked = require_finite_values(targets, "y") is targets  # a square overflowed
+            if figures[0] == _EPOCH_ENDED and self.on_epoch:
+                self.on_epoch()
+            mode |= _RESUME
+
+    def _allocate(self, rows: Rows, columns: Columns) -> None:
+        if rows.n_rows > self._most_rows:
+            self._most_rows = rows.n_rows
+            numbers = np.zeros(HEADER + rows.n_rows * (1 if self._is_one_epoch else 2), np.uint32)
+            self.orders = Orders(numbers, NONE_HELD_OUT)
+        averages, size = self.models.hidden is not None, padded(rows.n_columns) * self._lanes
+        self._weights = Weights(
+            aligned_zeros(size),
+            aligned_zeros(size) if self._has_l1 else None,
+            aligned_zeros(size) if averages else None,
+        )
+        thetas = np.empty((len(self.standings), 1 + averages, rows.n_columns + 1))
+        self.results, self._n_columns = Results(thetas, self.standings, self.curves), rows.n_columns
+        kind = rows.kind, self.models.coefs.dtype, self._has_l1, averages, self._lanes
+        chunk = rows, _NO_FLOATS, _NO_FLOATS, columns, 0.0, 0, 0
+        buffers = self.models, self._weights, self.results, self.orders, self.states
+        self._entry = entry_point(epochs.learn, kind, *chunk, *buffers)

@@ -1,0 +1,257 @@
+"""The safeguard of partial_fit: real tables, drift, bad cells, and weights set by the caller."""
+
+import copy
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.metrics import log_loss
+
+from benchmarks.real import streams, tasks
+from benchmarks.real.quality import SHORT
+from fastsgd import RescueWarning, SGDClassifier, SGDRegressor
+from tests.test_streaming import stream
+
+SLOPES = np.array([1.0, 2.0, 3.0])
+
+
+def gaussian(n_rows, n_columns=3):
+    X = np.random.default_rng(0).standard_normal((n_rows, n_columns))
+    return X, X[:, :3] @ SLOPES
+
+
+def rescued(**settings):
+    X, y = gaussian(2000)
+    model = stream(SGDRegressor(random_state=0, **settings), 100 * X, 100 * y, 100)
+    assert model.rescued_
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:Row")
+@pytest.mark.parametrize(
+    "name", ["AER/CPS1988", "COUNT/rwm1984", "Ecdat/Tobacco", "ISLR/Default", "modeldata/mlc_churn"]
+)
+def test_one_shuffled_pass_over_real_tables(name):
+    for task in tasks.tasks_of(name):
+        for line in streams.shuffled_records(task):
+            assert line["fastsgd quality"] > line["exact quality"] - SHORT, line
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "has_classes", "score"),
+    [("COUNT/rwm1984", "self", True, 0.93), ("Ecdat/Tobacco", "lnx", False, 0.38)],
+)
+def test_raw_tables_in_file_order(name, target, has_classes, score):
+    task = tasks.task_from(name, target, has_classes)
+    loss = "hinge" if has_classes else "squared_error"
+    with pytest.warns(RescueWarning) as caught:
+        model = streams.after_one_pass(streams.fastsgd, task, loss, task.X, task.y, 100)
+    assert len(caught) == 1
+    assert model.score(task.X, task.y) > score
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss"])
+@pytest.mark.parametrize("number", [2, 5, 11])
+def test_hashed_text_equals_scikit_learns(number, loss):
+    task = tasks.text_tasks()[number]
+    (X, y), _ = task.split()
+    ours, theirs = (
+        streams.after_one_pass(library, task, loss, X[:3000], y[:3000], 500)
+        for library in (streams.fastsgd, linear_model)
+    )
+    assert_allclose(ours.coef_[:, X.indices], theirs.coef_[:, X.indices], atol=1e-8)
+
+
+@pytest.mark.parametrize("chunk", [1, 100])
+def test_a_long_sound_stream_is_silent_and_plain(chunk):
+    X, y = gaussian(6000, 10)
+    y += 5 + np.random.default_rng(1).standard_normal(len(y))
+    for cls, targets, options in (SGDRegressor, y, {}), (SGDClassifier, X[:, 0] > 0, {"classes": [0, 1]}):
+        with warnings.catch_warnings(action="error"):
+            guarded, plain = (
+                stream(cls(random_state=0, safeguard=is_on), X, targets, chunk, **options)
+                for is_on in (True, False)
+            )
+        assert_array_equal(guarded.coef_, plain.coef_)
+
+
+def test_a_stalled_stream_is_rescued():
+    X, y = gaussian(3000)
+    assert stream(SGDRegressor(), X / 1000, y, 100).score(X / 1000, y) > 0.99
+
+
+def test_a_constant_rate_keeps_forgetting():
+    x = np.random.default_rng(0).normal(100, 30, (20_000, 1))
+    y = x[:, 0] * np.repeat([2, -2], 10_000)
+    model = stream(SGDRegressor(learning_rate="constant"), x, y, 100)
+    assert model.rescued_
+    assert_allclose(model.coef_, -2, atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:Row")
+@pytest.mark.parametrize("chunk", [1, 100])
+@pytest.mark.parametrize("scale", [1, 100], ids=["plain", "rescued"])
+@pytest.mark.parametrize("schedule", ["invscaling", "constant"])
+@pytest.mark.parametrize("bad", ["X", "y"])
+def test_one_bad_cell_does_no_lasting_harm(bad, schedule, scale, chunk):
+    X, y = gaussian(7000)
+    X *= scale
+    rows, targets = X.copy(), y.copy()
+    rows[5000, 1], targets[5000] = (999 * scale, y[5000]) if bad == "X" else (X[5000, 1], 1e7)
+    model = stream(SGDRegressor(learning_rate=schedule), rows, targets, chunk)
+    assert model.rescued_ == (scale > 1)
+    assert model.score(X, y) > 0.999
+
+
+def test_a_row_that_is_left_out_is_named():
+    X, y = gaussian(1000)
+    X[[517, 900], 0] = 999
+    with pytest.warns(UserWarning, match="Row 17 of this chunk") as caught:
+        stream(SGDRegressor(), X, y, 100)
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Row")
+def test_drift_after_a_bad_cell():
+    X, y = gaussian(30_000)
+    X[5000, 0], y[20_000:] = 999, -y[20_000:]
+    model = stream(SGDRegressor(learning_rate="constant"), X, y, 100)
+    assert model.score(X[-1000:], y[-1000:]) > 0.999
+
+
+@pytest.mark.parametrize("average", [False, True])
+@pytest.mark.parametrize("is_rescued", [False, True])
+def test_assigned_weights_are_where_the_next_step_starts(is_rescued, average):
+    model = rescued(average=average) if is_rescued else SGDRegressor(average=average).fit(*gaussian(200))
+    model.coef_, row = np.full(3, 50.0), np.array([[1.0, -2.0, 3.0]])
+    assert_allclose(model.partial_fit(row, row @ model.coef_).coef_, 50, rtol=1e-3)
+
+
+def test_reading_gradients():
+    X, y = gaussian(600)
+    model = SGDRegressor(learning_rate="constant", eta0=1, penalty=None).partial_fit(X[:1], y[:1])
+    for row, target in zip(X, y, strict=True):
+        model.coef_, model.intercept_ = np.zeros(3), np.zeros(1)
+        assert_allclose(model.partial_fit([row], [target]).coef_, target * row)
+
+
+@pytest.mark.parametrize("safeguard", [False, True])
+def test_a_tiny_step_after_a_rescue_barely_moves(safeguard):
+    model, (X, y) = rescued(), gaussian(100)
+    before = model.coef_.copy()
+    model.set_params(safeguard=safeguard, learning_rate="constant", eta0=1e-12).partial_fit(X, -y)
+    assert_allclose(model.coef_, before, rtol=1e-5)
+    assert model.rescued_ == safeguard
+
+
+@pytest.mark.parametrize("added", [1, 60])
+def test_columns_can_be_added_after_a_rescue(added):
+    model, (X, y) = rescued(), gaussian(5000, 3 + added)
+    model.coef_, model.n_features_in_ = np.append(model.coef_, np.zeros(added)), 3 + added
+    stream(model, 100 * X, 100 * (y + 4 * X[:, 3]), 100)
+    assert_allclose(model.coef_[:4], [1, 2, 3, 4], atol=0.15)
+
+
+@pytest.mark.parametrize("n_columns", [8, 60])
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("penalty", "l1_ratio"), [("l2", 0.0), ("elasticnet", 0.5), ("l1", 1.0)])
+def test_a_chosen_penalty_is_obeyed_after_a_rescue(penalty, l1_ratio, container, n_columns):
+    X, y = gaussian(20_000, n_columns)
+    X, y = 100 * X, 100 * y
+    settings = {"alpha": 3000.0, "l1_ratio": l1_ratio}
+    model = stream(SGDRegressor(penalty=penalty, random_state=0, **settings), container(X), y, 500)
+    best = linear_model.ElasticNet(**settings) if l1_ratio else linear_model.Ridge(3000.0 * len(y))
+    assert_allclose(model.coef_, best.fit(X, y).coef_, atol=0.1)
+    assert not (l1_ratio and model.coef_[3:].any())
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_storing_a_stream_between_calls_changes_nothing(container):
+    X, y = gaussian(1500)
+    X, labels = container(30 * X + 100), y > 4
+    kept = stream(SGDClassifier("log_loss", random_state=0), X, labels, 50, classes=[0, 1])
+    stored = SGDClassifier("log_loss", random_state=0)
+    for start in range(0, 1500, 50):
+        stored.partial_fit(X[start : start + 50], labels[start : start + 50], classes=[0, 1])
+        stored = pickle.loads(pickle.dumps(stored))
+    assert stored.rescued_
+    assert_array_equal(stored.coef_, kept.coef_)
+
+
+def test_the_kind_of_input_may_change_with_every_call():
+    X, y = gaussian(3000, 50)
+    model, kinds = SGDRegressor(), [np.float32, sp.csr_array, np.ndarray.tolist]
+    for call, rows in enumerate(np.split(np.arange(3000), 60)):
+        model.partial_fit(kinds[call % 3](X[rows] / 1000), y[rows], [None, 2.0][call % 2])
+    assert model.score(X / 1000, y) > 0.95
+
+
+def test_each_target_is_rescued_on_its_own():
+    X, y = gaussian(4000)
+    Y = np.column_stack([y, y + 1e4, -y])
+    together = stream(SGDRegressor(random_state=0), X, Y, 100)
+    apart = [stream(SGDRegressor(random_state=0), X, column, 100) for column in Y.T]
+    assert [model.rescued_ for model in apart] == [False, True, False]
+    assert_allclose(together.coef_, [model.coef_ for model in apart])
+    assert_allclose(together.progressive_loss_, [model.progressive_loss_ for model in apart])
+
+
+@pytest.mark.parametrize("scale", [1, 1000], ids=["plain", "rescued"])
+def test_progressive_loss_is_a_fading_mean_of_losses_before_learning(scale):
+    X, y = gaussian(900)
+    model, losses = SGDRegressor().partial_fit(scale * X[:300], y[:300]), []
+    start = model.progressive_loss_
+    for row, target in zip(scale * X[300:, None], y[300:], strict=True):
+        losses.append((model.predict(row)[0] - target) ** 2 / 2)
+        model.partial_fit(row, [target])
+    expected = np.average([start] * 300 + losses, weights=(255 / 256) ** np.arange(900)[::-1])
+    assert model.progressive_loss_ == pytest.approx(expected)
+    assert not hasattr(model.fit(X, y), "progressive_loss_")
+
+
+@pytest.mark.parametrize("average", [False, True])
+@pytest.mark.parametrize("scale", [1, 1000])
+@pytest.mark.parametrize("first", ["bd", "bcd"])
+def test_add_classes(first, scale, average):
+    X = gaussian(12_000, 4)[0]
+    X, labels = scale * X, np.array([*"abcd"])[X.argmax(axis=1)]
+    known = np.isin(labels, [*first])
+    model = SGDClassifier("log_loss", random_state=0, average=average)
+    stream(model, X[known], labels[known], 100, classes=[*first])
+    before = model.decision_function(X)
+    before = np.column_stack([-before, before]) if before.ndim == 1 else before
+    assert model.add_classes(["c", "a", "d"]).classes_.tolist() == [*"abcd"]
+    assert_allclose(model.decision_function(X)[:, np.isin(model.classes_, [*first])], before)
+    stream(model, X, labels, 100)
+    assert model.score(X, labels) > 0.85
+    assert log_loss(labels, model.predict_proba(X)) < 0.5
+
+
+def test_classes_may_be_a_lazy_array():
+    lazy = pytest.importorskip("dask.array").from_array(np.array([0, 1]))
+    X, y = gaussian(200)
+    assert stream(SGDClassifier(), X, (y > 0) * 1, 100, classes=lazy).t_ == 201
+
+
+@pytest.mark.parametrize("n_rows", [1, 50])
+@pytest.mark.parametrize("make", [rescued, lambda: SGDRegressor(average=True).fit(*gaussian(99))])
+def test_a_shallow_copy_learns_on_its_own(make, n_rows):
+    X, y = gaussian(n_rows)
+    model = make().partial_fit(X, y)
+    twin, before = copy.copy(model), model.predict(X)
+    model.partial_fit(X, y + 1)
+    assert_array_equal(twin.predict(X), before)
+    assert_allclose(twin.partial_fit(X, y + 1).predict(X), model.predict(X), rtol=0.01)
+
+
+@pytest.mark.parametrize("bad", [np.nan, 1e200])
+def test_a_bad_chunk_leaves_a_rescued_stream_as_it_was(bad):
+    model, (X, y) = rescued(), gaussian(50)
+    before, X[-1, 2] = copy.deepcopy(model), bad
+    with pytest.raises(ValueError, match=r"NaN in column 2|overflow"):
+        model.partial_fit(X, y)
+    np.testing.assert_equal(model.__getstate__(), before.__getstate__())
