@@ -4,11 +4,12 @@ import copy
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy import ndarray
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsgd import _messages
@@ -47,23 +48,24 @@ _OUT_OF_EPOCHS = Status.out_of_epochs.value
 @cache
 def _parameters(
     estimator_class: type,
-) -> tuple[dict[str, Any], Callable[[object], tuple[Any, ...]]]:
+) -> tuple[dict[str, Any], Callable[[dict[str, Any]], tuple[Any, ...]]]:
     """The defaults of the nearest of our own classes, whatever a subclass has added, and a getter."""
     ours = next(base for base in estimator_class.__mro__ if "_accepted" in vars(base))
     defaults = {name: each.default for name, each in inspect.signature(ours).parameters.items()}
-    return defaults, attrgetter(*defaults)
+    return defaults, itemgetter(*defaults)
 
 
 class _Opened(NamedTuple):
     """A stream, with all that has to stay the same for it to go on."""
 
     stream: Stream
-    get_parameters: Callable[[object], tuple[Any, ...]]
+    get_parameters: Callable[[dict[str, Any]], tuple[Any, ...]]
     parameters: tuple[Any, ...]
-    rows_like: tuple[str, int]
-    n_targets: int
     coef: AnyFloats
-    classes: Classes | None
+    form: tuple[int, int, int, Classes | None]  # the kind of rows, columns, targets and classes
+
+
+_CLOSED = (None,) * len(_Opened._fields)
 
 
 class SGDEstimator(LinearModel):
@@ -72,6 +74,7 @@ class SGDEstimator(LinearModel):
     _accepted: ClassVar[dict[str, Accepted]]
     _draw_seeds: ClassVar[SeedDraw]
     _has_classes: ClassVar = False
+    _intercept_name: ClassVar = "intercept_"
 
     _not_pickled = "_opened", "_own_coef"
     _memory: Memory
@@ -107,12 +110,13 @@ class SGDEstimator(LinearModel):
         """Those that SGD works on, from the public attribute."""
         return self.intercept_
 
-    def _publish_intercepts(self, models: Models) -> None:
-        self.intercept_ = models.intercepts.copy()
+    def _published(self, models: Models) -> AnyFloats:
+        """That attribute, from the models."""
+        return models.intercepts.copy()
 
     def _checked_settings(self) -> Settings:
         defaults, get = _parameters(type(self))
-        values = dict(zip(defaults, get(self), strict=True))
+        values = dict(zip(defaults, get(vars(self)), strict=True))
         changed = {name: value for name, value in values.items() if value is not defaults[name]}
         check_parameters(type(self).__name__, changed, self._accepted)
         settings = Settings(**values)
@@ -266,8 +270,8 @@ class SGDEstimator(LinearModel):
         }
         if data.classes is not None:
             fitted["classes_"] = data.classes
+        fitted[self._intercept_name] = self._published(models)
         self._commit(fitted, models.coefs.shape[1], data.names)
-        self._publish_intercepts(models)
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, classes: Classes | None = None
@@ -277,38 +281,33 @@ class SGDEstimator(LinearModel):
         opened = state.pop("_opened", None)
         if opened is None:
             self._check_stream_start()
-        if type(X) is not np.ndarray or "feature_names_in_" in state:
+        if type(X) is not ndarray or "feature_names_in_" in state:
             self._check_names(X)
         rows = as_rows(X)
         n_rows = rows.n_rows
-        if classes:
-            targets = classes.numbers(y, n_rows)
-        else:
-            targets = np.ones(n_rows) if y is ... else as_targets(y, n_rows).ravel()
-        weights = NO_WEIGHTS
-        if sample_weight is not None:
-            weights = as_weights(sample_weight, n_rows, allow_all_zero=True)
+        targets = classes.numbers(y, n_rows) if classes else as_targets(y, n_rows)
+        weights = NO_WEIGHTS if sample_weight is None else as_weights(sample_weight, n_rows, True)
+        n_targets = 1
+        if targets.ndim > 1:
+            n_targets, targets = targets.shape[1], targets.ravel()
 
+        stream, get_parameters, parameters, coef, form = opened or _CLOSED
         is_new = (
-            opened is None
-            or opened.coef is not state.get("coef_")
-            or opened.classes is not classes
-            or opened.rows_like != (rows.kind, rows.n_columns)
-            or opened.n_targets * n_rows != targets.size
-            or opened.parameters != opened.get_parameters(self)
+            form != (rows.kind, rows.n_columns, n_targets, classes)
+            or coef is not state.get("coef_")
+            or parameters != get_parameters(state)
         )
         if is_new:
-            opened = self._open(X, rows, targets, classes)
-        stream = opened.stream
+            stream, _, _, coef, _ = opened = self._open(X, rows, targets, classes)
+        else:
+            stream.models.intercepts[...] = self._intercepts()
         try:
-            if weights.size and not weights[weights.argmax()]:
+            if weights is not NO_WEIGHTS and not np.count_nonzero(weights):
                 require_finite(rows)
                 require_finite_values(targets, "y")
                 return self
-            if not is_new:
-                stream.models.intercepts[:] = self._intercepts()
             t = state.get("t_", 1.0)
-            loss = stream.learn(rows, targets, weights, t - 1.0)
+            stream.learn(rows, targets, weights, t - 1.0)
         except FloatingPointError:
             raise notices.overflow_error() from None
         except ValueError:
@@ -318,13 +317,12 @@ class SGDEstimator(LinearModel):
         if is_new:
             if "coef_" not in state and (names := feature_names(X)) is not None:
                 state["feature_names_in_"] = names
-            state.update(coef_=opened.coef, _own_coef=opened.coef, _memory=stream.memory)
+            state.update(coef_=coef, _own_coef=coef, _memory=stream.memory)
             state.update(n_features_in_=rows.n_columns, n_iter_=1, validation_scores_=None)
-        self._publish_intercepts(stream.models)
-        state["t_"], state["rescued_"] = t + n_rows, stream.is_rescued
-        state["loss_curve_"] = (
-            [*stream.losses.copy()] if opened.n_targets > 1 else np.array((loss,))
-        )
+        state[self._intercept_name] = self._published(stream.models)
+        state["t_"] = t + n_rows
+        state["rescued_"] = stream.is_rescued
+        state["loss_curve_"] = stream.loss.copy() if n_targets == 1 else [*stream.losses.copy()]
         state["_opened"] = opened
         return self
 
@@ -358,10 +356,10 @@ class SGDEstimator(LinearModel):
         stream = Stream(data, settings, choices, type(self)._draw_seeds, models, memory)
 
         get = _parameters(type(self))[1]
-        parameters = tuple(copy.copy(v) if isinstance(v, dict) else v for v in get(self))
+        parameters = tuple(copy.copy(v) if isinstance(v, dict) else v for v in get(vars(self)))
         coef = self.coef_ if is_own else self._as_coef(coefs)
         return _Opened(
-            stream, get, parameters, (rows.kind, rows.n_columns), data.n_targets, coef, classes
+            stream, get, parameters, coef, (rows.kind, rows.n_columns, data.n_targets, classes)
         )
 
     def __copy__(self) -> Self:

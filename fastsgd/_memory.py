@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsgd._data.sparse import ALL_COLUMNS
 from fastsgd._data.sums import Moments
-from fastsgd._kernels.scale_free import FIGURES
+from fastsgd._kernels.metric import FIGURES
 from fastsgd._kernels.state import STANDING
 from fastsgd._safeguard.streams import Watch
 from fastsgd._simd.loads import Floats, Records

@@ -4,14 +4,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
+from numpy import ndarray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from fastsgd._data.dataset import Summable
-from fastsgd._data.features import Names, as_matrix, column_labels, is_dask
-from fastsgd._predict import Coefs, linear_scores, r_squared
+from fastsgd._data.features import Names, column_labels, is_dask
+from fastsgd._data.views import FLOAT32, FLOATS
+from fastsgd._predict import Coefs, as_predictable, linear_scores, r_squared
 from fastsgd._simd.loads import AnyFloats, Floats
 
 FORMAT_VERSION = 2
@@ -41,36 +43,47 @@ class LinearModel(BaseEstimator):
     def _bias(self) -> Any:
         return self.intercept_
 
-    def _weights(self) -> tuple[Coefs, AnyFloats]:
-        """A line of weights and an intercept for each model. Callers can assign both, so check."""
+    def _checked_weights(self) -> tuple[Coefs, AnyFloats]:
+        """`coef_`, and an intercept for each model. Callers can assign both, so check."""
+        state = self.__dict__
         try:
             coefs, intercepts = self.coef_, self._bias()
         except AttributeError:
-            name = type(self).__name__
             raise NotFittedError(
-                f"This {name} instance is not fitted yet. Fit it before using it."
+                f"This {type(self).__name__} instance is not fitted yet. Fit it before using it."
             ) from None
-        if type(coefs) is not np.ndarray and not sp.issparse(coefs):
-            coefs = np.asarray(coefs)
-        if coefs.ndim < 2:
-            coefs = coefs.reshape(1, -1)
+        if not (type(coefs) is ndarray and coefs.dtype in FLOATS and coefs.flags.aligned):
+            coefs = coefs if sp.issparse(coefs) else np.array(coefs, float, ndmin=1)
         shape = coefs.shape
-        if type(intercepts) is not np.ndarray or intercepts.shape != shape[:1]:
-            intercepts = np.asarray(intercepts).reshape(-1)
-            intercepts = intercepts.repeat(shape[0]) if intercepts.size == 1 else intercepts
-        expected = intercepts.size, self.__dict__.get("n_features_in_", shape[1])
-        if shape != expected:
+        n_models, n_columns = shape[0] if len(shape) > 1 else 1, shape[-1] if shape else 0
+        is_array = type(intercepts) is ndarray and intercepts.shape == (n_models,)
+        if not (is_array and intercepts.dtype in FLOATS and intercepts.flags.carray):
+            intercepts = np.array(
+                intercepts, FLOAT32 if is_array and intercepts.dtype == FLOAT32 else float
+            ).ravel()
+            intercepts = (
+                intercepts.repeat(n_models) if intercepts.size == 1 < n_models else intercepts
+            )
+        expected = state.get("n_features_in_", n_columns)
+        if n_columns != expected or intercepts.size != n_models or len(shape) > 2:
             raise ValueError(
-                f"coef_ of this {type(self).__name__} has shape {shape}, but {expected} is expected."
+                f"coef_ of this {type(self).__name__} has shape {shape}, "
+                f"but {(intercepts.size, expected)} is expected."
             )
         return coefs, intercepts
+
+    def _weights(self) -> tuple[Coefs, AnyFloats]:
+        """With a line for each model."""
+        coefs, intercepts = self._checked_weights()
+        return coefs.reshape(intercepts.size, -1), intercepts
 
     def _check_names(self, X: Any) -> None:
         """scikit-learn words the complaint, but takes a hundred times as long to find none."""
         names, labels = self.__dict__.get("feature_names_in_"), column_labels(X)
-        if names is None and not any([isinstance(label, str) for label in labels]):  # noqa: C419
-            return
-        if hasattr(self, "coef_") and (names is None or labels != list(names)):
+        is_clear = (
+            str not in map(type, labels) if names is None else labels == np.asarray(names).tolist()
+        )
+        if not is_clear and hasattr(self, "coef_"):
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
 
     def _check_width(self, n_columns: int, expected: int) -> None:
@@ -82,13 +95,14 @@ class LinearModel(BaseEstimator):
 
     def _scores(self, X: Any) -> AnyFloats:
         """X · coef_ + intercept_: 1-D for one model, and otherwise a column for each."""
-        coefs, intercepts = self._weights()
+        coefs, intercepts = self._checked_weights()
         names = self.__dict__.get("feature_names_in_")
-        if type(X) is not np.ndarray or names is not None:
+        if type(X) is not ndarray or names is not None:
             self._check_names(X)
-        matrix = as_matrix(X)
-        if matrix.shape[1] != coefs.shape[1]:
-            self._check_width(matrix.shape[1], coefs.shape[1])
+        matrix = as_predictable(X, intercepts.size)
+        n_columns = matrix.shape[1] if type(matrix) is ndarray else matrix.n_columns
+        if n_columns != coefs.shape[-1]:
+            self._check_width(n_columns, coefs.shape[-1])
         return linear_scores(matrix, coefs, intercepts, names)
 
     def _lazily(self, method: str, X: Any) -> Any:
@@ -133,7 +147,7 @@ class LinearModel(BaseEstimator):
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Any:
         """X · coef_ + intercept_, with a column for each target if there are several."""
-        if type(X) is not np.ndarray and is_dask(X):
+        if type(X) is not ndarray and is_dask(X):
             return self._lazily("predict", X)
         return self._scores(X)
 

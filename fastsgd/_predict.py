@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy import empty, ndarray
 from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
 
 from fastsgd._data.dataset import ALL_ROWS
-from fastsgd._data.features import Names, as_rows, require_finite
+from fastsgd._data.features import Names, as_matrix, as_rows, require_finite
 from fastsgd._data.sparse import weights_at
 from fastsgd._data.sums import score_rows
 from fastsgd._data.targets import as_labels, as_targets, as_weights, require_finite_values
-from fastsgd._data.views import FLOAT32, FLOAT64, FLOATS, flat
-from fastsgd._kernels.losses import Loss
-from fastsgd._kernels.rows import DenseRows, Rows, SparseRows
-from fastsgd._simd.loads import AnyFloats
+from fastsgd._data.views import FLOAT32, flat
+from fastsgd._kernels.batch import fill_probabilities
+from fastsgd._kernels.rows import Rows, SparseRows
+from fastsgd._simd.jit import entry_point
+from fastsgd._simd.loads import AnyFloats, Floats
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
 
@@ -27,70 +29,73 @@ _MOST_MODELS_FOR_KERNEL = 8  # above this, BLAS's matrix product wins
 
 
 def linear_scores(
-    matrix: AnyFloats | SparseRows, coefs: Coefs, intercepts: AnyFloats, names: Names
+    matrix: AnyFloats | Rows, coefs: Coefs, intercepts: AnyFloats, names: Names
 ) -> AnyFloats:
     """X · coefsᵀ + intercepts, 1-D for one model. NaN in X is looked for only if it shows."""
-    (n_rows, n_columns), n_models, X = matrix.shape, intercepts.size, matrix
-    if type(coefs) is not np.ndarray:
-        require_finite(as_rows(X) if isinstance(X, np.ndarray) else X, names)
-        matrix, coefs = weights_at(matrix, coefs)
-    if coefs.dtype not in FLOATS or not coefs.flags.aligned:
-        coefs = coefs.astype(FLOAT64)
-    scores = np.empty(n_rows * n_models)
-    if isinstance(matrix, SparseRows):
-        is_finite = _kernel_scores(matrix, coefs, intercepts, scores)
-    elif matrix.size * n_models < _CACHED_ENTRIES or (
-        matrix.flags.c_contiguous and n_models <= _MOST_MODELS_FOR_KERNEL and n_columns > 1
-    ):
-        is_finite = _kernel_scores(
-            DenseRows(matrix.ravel(), *matrix.shape), coefs, intercepts, scores
-        )
+    n_models, is_single = intercepts.size, intercepts.itemsize == 4
+    if type(coefs) is not ndarray:
+        require_finite(rows := _as_rows(matrix), names)
+        matrix, coefs = weights_at(rows, coefs)
+    if type(matrix) is ndarray:
+        scores, is_finite = _blas_scores(matrix, coefs.reshape(n_models, -1), intercepts)
     else:
-        is_finite = _blas_scores(matrix, coefs, intercepts, scores.reshape(n_rows, n_models))
+        n_rows, biases = matrix.n_rows, flat(intercepts) if is_single else intercepts
+        scores = empty(n_rows * n_models)
+        if (matrix.values.size + 8 * n_rows) * n_models < BLOCK_ENTRIES:
+            is_finite = score_rows(matrix, ALL_ROWS, 0, n_rows, coefs.ravel(), biases, scores)
+        else:
+            is_finite = _threaded_scores(matrix, coefs.ravel(), biases, scores)
     if not is_finite:
-        require_finite(as_rows(X) if isinstance(X, np.ndarray) else X, names)
-    if intercepts.itemsize == 4 and coefs.dtype == matrix.dtype == FLOAT32:
+        require_finite(_as_rows(matrix), names)
+    if is_single and coefs.dtype == matrix.dtype == FLOAT32:
         scores = scores.astype(FLOAT32)
-    return scores if n_models == 1 else scores.reshape(n_rows, n_models)
+    return scores if n_models == 1 else scores.reshape(-1, n_models)
+
+
+def _as_rows(matrix: AnyFloats | Rows) -> Rows:
+    return as_rows(matrix) if isinstance(matrix, ndarray) else matrix
+
+
+def as_predictable(X: Any, n_models: int) -> AnyFloats | Rows:
+    """Rows for the kernel, or an array where BLAS is quicker."""
+    if type(X) is not ndarray or X.size * n_models >= _CACHED_ENTRIES:
+        X = as_matrix(X)
+        if type(X) is SparseRows:
+            return X
+        suits_kernel = X.flags.c_contiguous and n_models <= _MOST_MODELS_FOR_KERNEL
+        if X.size * n_models >= _CACHED_ENTRIES and not (suits_kernel and X.shape[1] > 1):
+            return X
+    return as_rows(X)
 
 
 @ignoring_overflow
-def _blas_scores(X: AnyFloats, coefs: AnyFloats, intercepts: AnyFloats, scores: AnyFloats) -> bool:
-    multiply, total = np.multiply if X.shape[1] == 1 else np.matmul, 0.0
+def _blas_scores(X: AnyFloats, coefs: AnyFloats, intercepts: AnyFloats) -> tuple[Floats, bool]:
+    scores, total = np.empty((len(X), len(coefs))), 0.0
+    multiply = np.multiply if X.shape[1] == 1 else np.matmul
     # In blocks, so that scores are finished while in the cache, and float32 is widened piecemeal.
     row_entries = len(coefs) + X.shape[1] * (np.result_type(X, coefs) != X.dtype)
     for start, stop in blocks(len(X), row_entries, _CACHED_ENTRIES):
         block = multiply(X[start:stop], coefs.T, out=scores[start:stop])
         block += intercepts
         total += block.sum()
-    return math.isfinite(total)
+    return scores.ravel(), math.isfinite(total)
 
 
-def _kernel_scores(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: AnyFloats) -> bool:
-    coefs, intercepts, n_models = coefs.ravel(), flat(intercepts), intercepts.size
-    work = (rows.values.size + 8 * rows.n_rows) * n_models
-    if work < BLOCK_ENTRIES:
-        return score_rows(rows, (ALL_ROWS, 0, rows.n_rows), coefs, intercepts, scores)
-
+def _threaded_scores(rows: Rows, coefs: AnyFloats, intercepts: Floats, scores: Floats) -> bool:
     def score_block(block: tuple[int, int]) -> bool:
-        out = scores[block[0] * n_models : block[1] * n_models]
-        return score_rows(rows, (ALL_ROWS, *block), coefs, intercepts, out)
+        out = scores[block[0] * intercepts.size : block[1] * intercepts.size]
+        return score_rows(rows, ALL_ROWS, *block, coefs, intercepts, out)
 
-    return all([*map_threads(score_block, blocks(rows.n_rows, work // rows.n_rows))])
+    row_work = (rows.values.size // rows.n_rows + 8) * intercepts.size
+    return all([*map_threads(score_block, blocks(rows.n_rows, row_work))])
 
 
-def probabilities(scores: AnyFloats, loss: Loss) -> AnyFloats:
-    """Each class's against the rest, scaled to add up to 1."""
-    assert loss.probability
-    shares = loss.probability(scores)
-    if shares.ndim == 1:
-        both = np.empty((shares.size, 2), shares.dtype)
-        both[:, 0], both[:, 1] = 1 - shares, shares
-        return both
-    totals = np.add.reduce(shares, axis=1, keepdims=True)
-    if np.count_nonzero(totals) < totals.size:
-        shares[totals[:, 0] == 0], totals[totals == 0] = 1, shares.shape[1]
-    return shares / totals
+def probabilities(scores: AnyFloats, loss: int) -> AnyFloats:
+    n_models = 1 if scores.ndim == 1 else scores.shape[1]
+    result = np.empty((len(scores), n_models + (n_models == 1)))
+    arguments = loss, flat(scores), n_models, result.ravel()
+    entry_point(fill_probabilities, None, *arguments)(*arguments)
+    return result if scores.itemsize == 8 else result.astype(FLOAT32)
 
 
 @ignoring_overflow

@@ -1,12 +1,12 @@
 """The learners behind `partial_fit`, which last until a setting or the kind of input changes."""
 
+import math
 from contextlib import suppress
 
 import numpy as np
 
 from fastsgd._data.chunks import Chunk
 from fastsgd._data.dataset import Dataset
-from fastsgd._data.features import require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, occupied_columns
 from fastsgd._kernels.epochs import Reply
 from fastsgd._kernels.rows import Rows
@@ -53,14 +53,18 @@ class Stream:
             self._scale_free_recipe = streams.scale_free_recipe(self._recipe, choices)
         self._is_watched = bool(choices and choices.has_default_steps)
         self._is_ordinary = not (settings.verbose or settings.early_stopping)
-        self._skip_draws = skipper(settings.random_state, draw_seeds, len(models.coefs))
-        self._seeds = [IN_ORDER] * len(models.coefs)
-        self._has_own_seeds = not is_shared(settings.random_state)
-        self._is_sparse, self.losses = like.is_sparse, np.zeros((len(models.coefs), 1))
+        n_models = len(models.coefs)
+        self._skip_draws = (
+            skipper(settings.random_state, draw_seeds, n_models) if self._is_ordinary else None
+        )
+        self._seeds = [IN_ORDER] * n_models
+        self._are_seeds_fixed = not (settings.shuffle and is_shared(settings.random_state))
+        self._is_sparse, self._has_targets = like.is_sparse, like.n_targets > 1
+        self.loss, self.losses = np.zeros(1), np.zeros((n_models, 1))
         if self._watch.window_width != like.n_columns:
             self._watch.forget_window()
         self._assign_learners()
-        if self._has_own_seeds and settings.shuffle:
+        if self._are_seeds_fixed and settings.shuffle:
             self._reseed(draw_seeds(settings.random_state, len(models.coefs), None, False))
 
     def _assign_learners(self) -> None:
@@ -78,6 +82,11 @@ class Stream:
             if (first := roles[0].model) in rescued
         }
         self._reseed(self._seeds)
+        # So large a chunk is worth threads or lanes, and a copy of the weights.
+        self._entries_to_share = math.inf if self._is_ordinary else 0
+        if self._is_ordinary and len(passes) > 1 and not rescued:
+            enough = FEWEST_ENTRIES_FOR_THREADS / (len(passes) ** 2 if self._has_targets else 1)
+            self._entries_to_share = max(enough, 4 * self._like.n_columns)
 
     def _reseed(self, seeds: list[int]) -> None:
         self._seeds = seeds
@@ -86,56 +95,48 @@ class Stream:
                 [seeds[k] for k in self._plain_models] if self._scale_free else seeds
             )
 
-    def learn(self, rows: Rows, targets: Floats, weights: Floats, steps: float) -> float:
-        """Returns the mean loss. With several targets, `losses` has each one's."""
-        settings, loss = self._settings, 0.0
-        if self._skip_draws is None or not self._is_ordinary:
-            pass
-        elif rows.n_rows == 1 or self._has_own_seeds or not settings.shuffle:
-            self._skip_draws()
-        else:
-            self._reseed(self._draw_seeds(settings.random_state, len(self._seeds), None, True))
-        rescued = self._scale_free
+    def learn(self, rows: Rows, targets: Floats, weights: Floats, steps: float) -> None:
+        """Leaves the mean loss in `loss` and, with several targets, each one's in `losses`."""
+        n_rows, rescued = rows.n_rows, self._scale_free
+        if self._skip_draws:
+            if n_rows == 1 or self._are_seeds_fixed:
+                self._skip_draws()
+            else:
+                self._reseed(
+                    self._draw_seeds(self._settings.random_state, len(self._seeds), None, True)
+                )
         if self._plain:
-            reply, loss, recent = self._learn_plainly(rows, targets, weights, steps)
             watch = self._watch
+            reply, self.loss[0], recent = self._learn_plainly(rows, targets, weights, steps)
             if reply == _WITHHELD:
-                loss = self._handle_oddity((rows, targets, weights), steps)
+                self.loss[0] = self._handle_oddity((rows, targets, weights), steps)
             elif self._is_watched and (
                 watch.rows_seen >= watch.next_window or recent > watch.alarm
             ):
                 if window := watch.collect((rows, targets, weights), self._like.n_targets):
-                    self._examine(window, rows.n_rows, steps)
-            watch.rows_seen += rows.n_rows
-        for first, learner in rescued.items():
-            order = learner.shuffled(rows.n_rows, self._seeds[first])
-            self.losses[first] = loss = learner.learn(rows, targets, weights, order, steps)
-        return loss
+                    self._examine(window, n_rows, steps)
+            watch.rows_seen += n_rows
+        for first in rescued:
+            learner = rescued[first]
+            order = learner.shuffled(n_rows, self._seeds[first])
+            self.losses[first, 0] = self.loss[0] = learner.learn(
+                rows, targets, weights, order, steps
+            )
 
     def _learn_plainly(
         self, rows: Rows, targets: Floats, weights: Floats, steps: float
     ) -> tuple[int, float, float]:
-        learner, columns, narrow = self._plain, ALL_COLUMNS, rows
+        learner = self._plain
         assert learner
-        if not self._is_ordinary or (len(self._seeds) > 1 and self._is_worth_sharing(rows)):
+        if rows.values.size >= self._entries_to_share:
             return self._train_as_in_fit((rows, targets, weights), steps, learner)
+        columns = ALL_COLUMNS
         if self._is_sparse:
-            narrow, columns = occupied_columns(rows, spare=1)
-        try:
-            figures = learner.learn(narrow, targets, weights, columns, steps)
-        except ValueError:
-            require_finite(rows)  # to name the caller's column
-            raise
-        if self._like.n_targets > 1:
+            rows, columns = occupied_columns(rows, spare=1)
+        figures = learner.learn(rows, targets, weights, columns, steps)
+        if self._has_targets:
             self.losses[self._plain_models] = learner.curves
         return figures
-
-    def _is_worth_sharing(self, rows: Rows) -> bool:
-        """Among threads or lanes."""
-        entries = rows.values.size * len(self._seeds) ** (self._like.n_targets > 1)
-        return (
-            entries >= max(FEWEST_ENTRIES_FOR_THREADS, 4 * rows.n_columns) and not self._scale_free
-        )
 
     def _train_as_in_fit(
         self, chunk: Chunk, steps: float, learner: Learner

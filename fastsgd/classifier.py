@@ -1,15 +1,15 @@
 """SGDClassifier."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy import ndarray
 from sklearn.base import ClassifierMixin
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
 from fastsgd._base import SGDEstimator
 from fastsgd._data.features import is_dask
-from fastsgd._data.sums import winning_class
 from fastsgd._data.targets import Classes, Labels
 from fastsgd._kernels.losses import CODES, LOSSES
 from fastsgd._kernels.state import STANDING, Models
@@ -17,17 +17,25 @@ from fastsgd._parameters import ACCEPTED, one_of
 from fastsgd._predict import accuracy, probabilities
 from fastsgd._seeds import RandomStateLike, classifier_seeds
 from fastsgd._settings import CLASS_LOSSES, DEFAULT_EPSILON, REGRESSION_LOSSES
+from fastsgd._simd.loads import AnyFloats
 from fastsgd._solvers.models import with_more_classes
 
-_WITH_PROBABILITIES = [loss.name for loss in LOSSES if loss.probability]
+_ZERO = np.zeros(())  # quicker to compare with than 0.0
+_WITH_PROBABILITIES = [loss.name for loss in LOSSES if loss.has_probabilities]
 
 
-def _has_probabilities(classifier: "SGDClassifier") -> bool:
-    if classifier.loss not in _WITH_PROBABILITIES:
-        raise AttributeError(
-            f"probability estimates are not available for loss={classifier.loss!r}"
-        )
-    return True
+class _IfLossHasProbabilities:
+    """Like scikit-learn's `available_if`, which takes longer than predicting a row."""
+
+    def __init__(self, method: Callable[["SGDClassifier", Any], Any]) -> None:
+        self._method = method
+
+    def __get__(self, classifier: "SGDClassifier | None", owner: type) -> Callable[..., Any]:
+        if classifier is not None and classifier.loss not in _WITH_PROBABILITIES:
+            raise AttributeError(
+                f"probability estimates are not available for loss={classifier.loss!r}"
+            )
+        return self._method.__get__(classifier, owner)
 
 
 class SGDClassifier(ClassifierMixin, SGDEstimator):
@@ -113,7 +121,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         if labels is None and classes is None:
             self._check_stream_start()
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        known = opened and opened.classes
+        known = opened and opened.form[-1]
         if not known or known.labels is not labels:
             known = Classes(unique_labels(np.asarray(classes)) if labels is None else labels)
         if labels is not None and classes is not None and not known.are(classes):
@@ -146,34 +154,30 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         if memory:
             memory.standings, memory.hidden = models.standings, models.hidden
             memory.watch.forget_window()
-        self.classes_, self.coef_ = new, models.coefs
-        self._publish_intercepts(models)
+        self.classes_, self.coef_, self.intercept_ = new, models.coefs, self._published(models)
         return self
 
     def decision_function(self, X: Any) -> Any:
         """A score for each class; with two classes, that of the second."""
-        if type(X) is not np.ndarray and is_dask(X):
+        if type(X) is not ndarray and is_dask(X):
             return self._lazily("decision_function", X)
         return self._scores(X)
 
     def predict(self, X: Any) -> Any:
         """The class with the highest score."""
-        if type(X) is not np.ndarray and is_dask(X):
+        if type(X) is not ndarray and is_dask(X):
             return self._lazily("predict", X)
         scores = self._scores(X)
-        if len(scores) == 1:
-            winner = int(scores.item() > 0 if scores.ndim == 1 else scores.argmax())
-            return self.classes_[winner : winner + 1].copy()
-        return self.classes_.take(winning_class(scores.reshape(len(scores), -1)))
+        return self.classes_.take(scores > _ZERO if scores.ndim == 1 else scores.argmax(1))
 
-    @available_if(_has_probabilities)
+    @_IfLossHasProbabilities
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities, for the losses "log_loss" and "modified_huber"."""
-        if type(X) is not np.ndarray and is_dask(X):
+        if type(X) is not ndarray and is_dask(X):
             return self._lazily("predict_proba", X)
-        return probabilities(self._scores(X), LOSSES[CODES[self.loss]])
+        return probabilities(self._scores(X), CODES[self.loss])
 
-    @available_if(_has_probabilities)
+    @_IfLossHasProbabilities
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
@@ -186,6 +190,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
             return lazy_accuracy(y, self.predict(X), sample_weight)
         return accuracy(y, self.predict(X), sample_weight)
 
-    def _publish_intercepts(self, models: Models) -> None:
+    def _published(self, models: Models) -> AnyFloats:
         coefs, intercepts, _, _ = models
-        self.intercept_ = intercepts.astype(coefs.dtype) if len(coefs) > 1 else intercepts.copy()
+        is_single = coefs.itemsize == 4 and len(coefs) > 1
+        return intercepts.astype(np.float32) if is_single else intercepts.copy()

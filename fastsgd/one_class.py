@@ -13,6 +13,8 @@ from fastsgd._seeds import RandomStateLike, one_class_seeds
 from fastsgd._settings import CLASS_LOSSES
 from fastsgd._simd.loads import Floats
 
+_SIGNS, _ONE = np.array([-1, 1], np.int32), np.ones(1)
+
 
 class SGDOneClassSVM(OutlierMixin, SGDEstimator):
     """A linear one-class support vector machine fitted by stochastic gradient descent.
@@ -29,6 +31,7 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
         **ACCEPTED,
         "learning_rate": one_of(["constant", "optimal", "invscaling", "adaptive"]),
     }
+    _intercept_name = "offset_"
     _draw_seeds = one_class_seeds
 
     def __init__(
@@ -92,13 +95,13 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
 
     def predict(self, X: Any) -> Any:
         """+1 for inliers and -1 for outliers."""
-        return np.where(self._scores(X) >= 0, np.int32(1), np.int32(-1))
+        return _SIGNS.take(self._scores(X) >= 0.0)
 
     def _bias(self) -> Any:
         return -self.offset_
 
     def _intercepts(self) -> Any:
-        return np.subtract(1.0, self.offset_)
+        return _ONE - self.offset_
 
-    def _publish_intercepts(self, models: Models) -> None:
-        self.offset_ = 1.0 - models.intercepts
+    def _published(self, models: Models) -> Floats:
+        return _ONE - models.intercepts

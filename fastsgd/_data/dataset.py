@@ -230,13 +230,12 @@ def _count_classes(examples: Examples, selection: Selection, n_classes: int) -> 
 def in_memory(
     X: Any, y: Any, sample_weight: Any, classes: Labels | bool, may_be_weightless: bool
 ) -> Dataset:
-    """`classes` are the labels, or say whether to find them in y. `...` as y is a target of 1."""
+    """`classes` are the labels, or say whether to find them in y."""
     rows, labels = as_rows(X), None
     if (names := feature_names(X)) is not None:
         require_finite(rows, names)
     if classes is False:
-        ones = np.ones(rows.n_rows) if y is ... else y
-        targets = require_finite_values(as_targets(ones, rows.n_rows), "y")
+        targets = require_finite_values(as_targets(y, rows.n_rows), "y")
     else:
         y = as_labels(y, rows.n_rows)
         labels = distinct(y) if classes is True else classes

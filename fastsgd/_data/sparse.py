@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastsgd._data.views import FLOAT32, FLOAT64, flat, read_only
+from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple, read_only
 from fastsgd._kernels.layout import (
     Structure,
     gather_columns,
@@ -16,7 +16,7 @@ from fastsgd._kernels.layout import (
     rank_columns,
     scan_structure,
 )
-from fastsgd._kernels.rows import Rows, SparseRows
+from fastsgd._kernels.rows import DenseRows, Rows, SparseRows
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import AnyFloats
 
@@ -24,7 +24,7 @@ Columns = NDArray[np.intp]
 
 ALL_COLUMNS: Columns = np.empty(0, np.intp)
 _FEWEST_TO_LEAVE_OUT = 4096
-_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_UNSORTED = Structure.unsorted.value
 _FAULTS = {
     Structure.bad_pointers: "indptr must have {lines} + 1 values that start at 0 and never fall",
     Structure.pointers_past_the_end: "indptr points past the end of indices or data",
@@ -65,19 +65,22 @@ def _checked_structure(
     """The lines of a compressed matrix, and whether the indices of each rise."""
     indices, starts = X.indices, X.indptr
     if not (
-        indices.ndim == starts.ndim == 1 and {indices.dtype.kind, starts.dtype.kind} <= {*"iu"}
+        indices.ndim == starts.ndim == 1
+        and indices.dtype.kind in "iu"
+        and starts.dtype.kind in "iu"
     ):
         raise _malformed(X, "indices and indptr must be 1-D arrays of integers")
     if X.data.ndim != (3 if X.format == "bsr" else 1):
         raise _malformed(X, "data has the wrong number of dimensions")
-    dtype = _INT32 if indices.dtype == starts.dtype == _INT32 else _INT64
-    rows = SparseRows(values, flat(indices, dtype), flat(starts, dtype), n_lines, line_length)
+    dtype = INT32 if indices.dtype == starts.dtype == INT32 else INT64
+    indices, starts = flat(indices, dtype), flat(starts, dtype)
+    rows = new_tuple(SparseRows, (values, indices, starts, n_lines, line_length))
     structure = entry_point(scan_structure, rows.kind, rows)(rows)
-    if structure in _FAULTS:
+    if structure > _UNSORTED:
         raise _malformed(X, _FAULTS[Structure(structure)].format(lines=n_lines, length=line_length))
-    if not values.size == indices.size == (count := starts[-1]):
-        rows = rows._replace(values=values[:count], columns=rows.columns[:count])
-    return rows, structure == Structure.sorted
+    if not values.size == indices.size == (count := starts.item(-1)):
+        rows = rows._replace(values=values[:count], columns=indices[:count])
+    return rows, structure != _UNSORTED
 
 
 def check_structure(X: Any) -> None:
@@ -121,20 +124,17 @@ def occupied_columns(
     return rows._replace(columns=ranks, n_columns=distinct.size + spare), distinct
 
 
-def weights_at(X: AnyFloats | SparseRows, coefs: Any) -> tuple[AnyFloats | SparseRows, AnyFloats]:
-    """X and sparse `coefs`, the latter made dense, on just the columns that matter to the product."""
+def weights_at(rows: Rows, coefs: sp.csr_matrix) -> tuple[Rows, AnyFloats]:
+    """The rows and sparse `coefs`, the latter made dense, on just the columns that matter."""
     weights = as_sparse_rows(coefs)
-    if isinstance(X, SparseRows):
-        narrow, columns = occupied_columns(X)
-    else:
-        columns = occupied_columns(weights)[1]
-        narrow = X[:, columns] if columns.size else X
+    narrow, columns = occupied_columns(rows if isinstance(rows, SparseRows) else weights)
     if not columns.size:
-        return X, coefs.toarray()
-    dense, slots = (
-        np.zeros((weights.n_rows, columns.size), weights.dtype),
-        np.zeros(X.shape[1], np.int32),
-    )
+        return rows, as_scipy(weights).toarray()
+    if not isinstance(rows, SparseRows):
+        values = rows.values.reshape(rows.n_rows, -1).take(columns, axis=1)
+        narrow = DenseRows(values.ravel(), *values.shape)
+    dense = np.zeros((weights.n_rows, columns.size), weights.dtype)
+    slots = np.zeros(rows.n_columns, np.int32)
     slots[columns] = np.arange(1, columns.size + 1)
     gather_columns(weights, slots, dense)
     return narrow, dense

@@ -25,7 +25,7 @@ _ROWS_FOR_MEDIAN = 2048
 ThetaList = Sequence[Floats] | Floats
 
 NOTHING = np.empty(0)
-_SCORERS: dict[str, Callable[..., float]] = {}
+_SCORERS: dict[int, Callable[..., float]] = {}
 
 
 def inner(first: Floats, second: Floats) -> float:
@@ -96,17 +96,19 @@ def quantile(values: Floats, weights: Floats, share: float) -> float:
 
 def score_rows(
     rows: Rows,
-    selection: tuple[NDArray[np.uint32], int, int],
+    row_numbers: NDArray[np.uint32],
+    start: int,
+    stop: int,
     coefs: AnyFloats,
     intercepts: Floats,
     out: Floats,
 ) -> bool:
     """Fill the flat `out` with the scores under the flat `coefs`. False if any is not finite."""
-    kind = rows.kind + coefs.dtype.char
+    kind = rows.kind * 16 + coefs.itemsize
     if kind not in _SCORERS:
-        models = read_only(coefs), read_only(intercepts)
-        _SCORERS[kind] = entry_point(batch.predict_rows, kind, rows, *selection, *models, out)
-    return _SCORERS[kind](rows, *selection, coefs, intercepts, out) == 0
+        arguments = rows, row_numbers, 0, 0, read_only(coefs), read_only(intercepts), out
+        _SCORERS[kind] = entry_point(batch.predict_rows, kind, *arguments)
+    return _SCORERS[kind](rows, row_numbers, start, stop, coefs, intercepts, out) == 0
 
 
 def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
@@ -116,7 +118,7 @@ def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
     for first in range(0, len(thetas), at_once):
         some = np.array([thetas[k] for k in range(first, min(first + at_once, len(thetas)))])
         parts.append(np.empty((n_rows, len(some))))
-        score_rows(rows, selection, some[:, :-1].ravel(), some[:, -1].copy(), parts[-1].ravel())
+        score_rows(rows, *selection, some[:, :-1].ravel(), some[:, -1].copy(), parts[-1].ravel())
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 

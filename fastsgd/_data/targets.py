@@ -1,15 +1,17 @@
 """y, sample weights and starting weights."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from fastsgd._data.views import FLOAT64, flat, with_nan_for_nat
+from fastsgd._data.views import FLOAT64, INT64, flat, with_nan_for_nat
+from fastsgd._kernels.layout import number_labels
+from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import Floats
 from fastsgd._warnings import warn
 
@@ -21,13 +23,15 @@ _FEW_LABELS = 200  # up to so many, a dict is quicker than NumPy
 
 def _as_floats(values: Any, name: str) -> Floats:
     """C-ordered and aligned."""
-    if type(values) is not np.ndarray:
-        if np.ma.is_masked(values):
+    if type(values) is not ndarray:
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
             raise ValueError(f"Input {name} contains masked values.")
-        with suppress(ValueError):
+        try:
             cells = values.to_numpy() if hasattr(values, "to_numpy") else np.asarray(values)
             values = cells if cells.dtype.kind in "fiub" else values
-    if type(values) is not np.ndarray or values.dtype.kind not in "fiub" or not values.ndim:
+        except ValueError:
+            pass
+    if type(values) is not ndarray or values.dtype.kind not in "fiub" or not values.ndim:
         values = np.asarray(values) if isinstance(values, np.ndarray) else values
         options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": name}
         values = with_nan_for_nat(check_array(values, dtype=FLOAT64, **options))
@@ -55,7 +59,14 @@ def check_length(values: Any, n_rows: int) -> None:
 
 
 def as_targets(y: Any, n_rows: int, warns: bool = True) -> Floats:
-    """Regression targets: 1-D, or 2-D with at least two columns. Not yet checked for NaN."""
+    """Regression targets: 1-D, or 2-D with at least two columns. Not yet checked for NaN.
+
+    `...` stands for the targets of a one-class model, which are all 1.
+    """
+    if type(y) is ndarray and y.dtype is FLOAT64 and y.shape == (n_rows,) and y.flags.carray:
+        return y
+    if y is ...:
+        return np.ones(n_rows)
     require_y(y)
     targets = _as_floats(y, "y")
     if targets.shape == (n_rows,):
@@ -75,7 +86,7 @@ def as_targets(y: Any, n_rows: int, warns: bool = True) -> Floats:
 
 def as_labels(y: Any, n_rows: int) -> Labels:
     require_y(y)
-    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "iubU":
+    if type(y) is not ndarray or y.ndim != 1 or y.dtype.kind not in "iubU":
         # NumPy keeps the type of a nullable pandas column, which scikit-learn would make float.
         y = column_or_1d(np.asarray(y) if hasattr(y, "iloc") else y, warn=True)
         y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
@@ -102,6 +113,7 @@ class Classes:
     def __init__(self, labels: Labels) -> None:
         self.labels, self.listed = labels, labels.tolist()
         self._number_of = {label: float(k) for k, label in enumerate(self.listed)}.__getitem__
+        self._integers = labels.astype(np.int64) if labels.dtype.kind in "ib" else None
 
     def are(self, given: Any) -> bool:
         given = (
@@ -112,7 +124,12 @@ class Classes:
         return given == self.listed or np.array_equal(unique_labels(given), self.labels)
 
     def numbers(self, y: Any, n_rows: int) -> Floats:
-        if n_rows <= _FEW_LABELS:
+        are_integers = self._integers is not None and type(y) is ndarray and y.dtype.kind in "ib"
+        if are_integers and y.shape == (n_rows,) and n_rows > 1:
+            arguments = flat(y, INT64), self._integers, (numbers := np.empty(n_rows))
+            if entry_point(number_labels, None, *arguments)(*arguments):
+                return numbers
+        elif n_rows <= _FEW_LABELS:
             try:  # whatever is amiss gets its error below
                 cells = (
                     y if type(y) is list else y.tolist() if hasattr(y, "tolist") else y.to_list()
@@ -125,11 +142,8 @@ class Classes:
 
 
 def _class_numbers(labels: Labels, classes: Labels) -> Floats:
-    if labels.dtype.kind in "iub" and np.array_equal(classes, np.arange(classes.size)):
-        numbers, known = labels, (labels >= 0) & (labels < classes.size)
-    else:
-        numbers = np.searchsorted(classes, labels).clip(max=classes.size - 1)
-        known = classes[numbers] == labels
+    numbers = np.searchsorted(classes, labels).clip(max=classes.size - 1)
+    known = classes[numbers] == labels
     if not known.all():
         raise ValueError(
             f"y has labels that are not among the classes: {np.unique(labels[~known])}."
@@ -140,12 +154,12 @@ def _class_numbers(labels: Labels, classes: Labels) -> Floats:
 def as_weights(sample_weight: Any, n_rows: int, allow_all_zero: bool = False) -> Floats:
     if sample_weight is None:
         return NO_WEIGHTS
-    if np.isscalar(sample_weight):
+    if type(sample_weight) is not ndarray and np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = _as_floats(sample_weight, "sample_weight")
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
-    lowest, highest = weights[weights.argmin()], weights[weights.argmax()]  # quicker than min, max
+    lowest, highest = weights.item(weights.argmin()), weights.item(weights.argmax())  # min is slow
     if not 0 <= lowest <= highest < np.inf:
         require_finite_values(weights, "sample_weight")
         raise ValueError("Negative values in sample_weight are not supported.")

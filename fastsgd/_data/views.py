@@ -3,16 +3,23 @@
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fastsgd._simd.loads import AnyFloats
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 FLOAT64, FLOAT32 = FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+new_tuple = tuple.__new__
+"""Makes a NamedTuple in a third of the time."""
 
 
 def flat(values: ArrayLike, dtype: DTypeLike = FLOAT64) -> NDArray[Any]:
     """1-D, contiguous and aligned. It copies only if it has to."""
+    if type(values) is ndarray and values.dtype is dtype and values.flags.carray:
+        return values if values.ndim == 1 else values.ravel()
     array = np.asarray(values, dtype).ravel()
     return array if array.flags.aligned else array.copy()
 

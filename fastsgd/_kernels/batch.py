@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.losses import Rounding, loss_terms
+from fastsgd._kernels.losses import SHARP, Rounding, loss_terms
 from fastsgd._kernels.matrices import add_outer_products
 from fastsgd._kernels.rows import (
     DenseRows,
@@ -276,3 +276,29 @@ def count_pairs(
         tied_others += weight - as_positive
         previous = score
     return lead, (lower_positives + tied_positives) * (lower_others + tied_others)
+
+
+@inline
+def _probability(loss: int, target: float, score: float) -> float:
+    """That of `target` at which `score` has the least expected loss."""
+    own = loss_terms(loss, 0.0, SHARP, target, score)[1]
+    other = loss_terms(loss, 0.0, SHARP, -target, score)[1]
+    return abs(other / (other - own))
+
+
+@kernel
+def fill_probabilities(loss: int, scores: Floats, n_models: int, out: Floats) -> None:
+    """Each class's against the rest, scaled to add up to 1. Both arrays are flat."""
+    for first in range(0, scores.size, n_models):
+        if n_models == 1:
+            store(out, 2 * first, _probability(loss, -1.0, item(scores, first)))
+            store(out, 2 * first + 1, _probability(loss, 1.0, item(scores, first)))
+            continue
+        highest, total = -np.inf, 0.0
+        for at in range(first, first + n_models):
+            highest = max(highest, item(scores, at))
+        for at in range(first, first + n_models):  # raised alike, tiny odds keep their ratios
+            store(out, at, _probability(loss, 1.0, item(scores, at) - min(highest + 40.0, 0.0)))
+            total += item(out, at)
+        for at in range(first, first + n_models):
+            store(out, at, item(out, at) / total if total else 1.0 / n_models)

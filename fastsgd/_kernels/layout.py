@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastsgd._kernels.rows import SparseRows, extent
 from fastsgd._simd.jit import kernel
-from fastsgd._simd.loads import AnyFloats, Indices, item
+from fastsgd._simd.loads import AnyFloats, Floats, Indices, item, store
 from fastsgd._simd.vectors import count_bits
 
 _TILE_ROWS = 64
@@ -106,3 +106,17 @@ def gather_columns(rows: SparseRows, slots: Indices, dense: AnyFloats) -> None:
         for entry in range(first, end):
             if slot := item(slots, item(rows.columns, entry)):
                 dense[row, slot - 1] = item(rows.values, entry)
+
+
+@kernel
+def number_labels(labels: NDArray[np.int64], classes: NDArray[np.int64], numbers: Floats) -> bool:
+    """Find each label among the sorted classes. False if one is not there."""
+    misses = 0
+    for row in range(labels.size):
+        label, low, span = item(labels, row), 0, classes.size
+        while span > 1:
+            low += span // 2 * (item(classes, low + span // 2) <= label)
+            span -= span // 2
+        misses += item(classes, low) != label
+        store(numbers, row, low)
+    return misses == 0

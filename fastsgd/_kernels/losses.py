@@ -7,12 +7,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-from scipy.special import expit
-
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline
-from fastsgd._simd.loads import Floats
 from fastsgd._simd.vectors import Real, absolute, filled, maximum, minimum, negative, where
 
 
@@ -23,7 +19,7 @@ class Loss(NamedTuple):
     is_quadratic: bool = False
     has_corner: bool = False  # the best constant is then near the median, not the mean
     link: Callable[[float], float] = float  # from the mean target to the best constant
-    probability: Callable[[Floats], Floats] | None = None  # of +1, given the predictions
+    has_probabilities: bool = False
     suits_passive_aggressive: bool = False
     solved_as: int | None = None  # for a loss whose own optimum is useless
 
@@ -41,17 +37,6 @@ def _log_odds(mean: float) -> float:
     return 2 * math.atanh(min(max(mean, -1 + 1e-15), 1 - 1e-15))
 
 
-def _clipped(predictions: Floats) -> Floats:
-    return np.minimum(np.maximum(0.5 * predictions + 0.5, 0), 1)
-
-
-def _logistic(predictions: Floats) -> Floats:
-    """If all of a row's would underflow, they are raised alike, which keeps their ratios."""
-    if predictions.ndim == 2 and predictions.min() < -60:
-        predictions = predictions - np.minimum(predictions.max(axis=1, keepdims=True) + 40, 0)
-    return expit(predictions)
-
-
 SQUARED_ERROR = _code(Loss("squared_error", is_quadratic=True))
 HUBER = _code(Loss("huber", has_corner=True))
 INSENSITIVE = _code(Loss("epsilon_insensitive", has_corner=True, suits_passive_aggressive=True))
@@ -59,8 +44,8 @@ SQUARED_INSENSITIVE = _code(Loss("squared_epsilon_insensitive", curvature=2.0))
 HINGE = _code(Loss("hinge", True, has_corner=True, suits_passive_aggressive=True))
 PERCEPTRON = _code(Loss("perceptron", True, has_corner=True, solved_as=HINGE))
 SQUARED_HINGE = _code(Loss("squared_hinge", True, 2.0))
-MODIFIED_HUBER = _code(Loss("modified_huber", True, 2.0, probability=_clipped))
-LOG_LOSS = _code(Loss("log_loss", True, 0.25, link=_log_odds, probability=_logistic))
+MODIFIED_HUBER = _code(Loss("modified_huber", True, 2.0, has_probabilities=True))
+LOG_LOSS = _code(Loss("log_loss", True, 0.25, link=_log_odds, has_probabilities=True))
 
 CODES = {loss.name: code for code, loss in enumerate(LOSSES)}
 

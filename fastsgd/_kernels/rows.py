@@ -29,9 +29,13 @@ class DenseRows(NamedTuple):
     n_columns: int
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> int:
         """What a kernel is compiled for."""
-        return self.values.dtype.char
+        return self.values.itemsize
+
+    @property
+    def dtype(self) -> np.dtype[np.floating]:
+        return self.values.dtype
 
 
 @holds_inputs
@@ -43,12 +47,8 @@ class SparseRows(NamedTuple):
     n_columns: int
 
     @property
-    def kind(self) -> str:
-        return self.values.dtype.char + self.columns.dtype.char
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.n_rows, self.n_columns
+    def kind(self) -> int:
+        return self.values.itemsize + 4 * self.columns.itemsize
 
     @property
     def dtype(self) -> np.dtype[np.floating]:

@@ -1,8 +1,7 @@
 """Online Newton steps, from which the units and offsets of the columns and the target drop out.
 
-A row's direction is its deviation from the columns' running centre, times the inverse of the
-summed outer products of all deviations so far. Narrow tables keep that whole inverse, and wide ones
-its diagonal. Rows count by their curvature, and all classes share the one direction.
+Rows enter the metric by their curvature, and all classes share it. Within a call, a model's
+intercept is its prediction at the centre.
 """
 
 import math
@@ -11,17 +10,36 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsgd._kernels.batch import Selection, row_number
-from fastsgd._kernels.examples import Examples, target_and_weight
+from fastsgd._kernels.examples import Examples, prefetch_target, target_and_weight
 from fastsgd._kernels.losses import SHARP, Rounding, loss_terms
-from fastsgd._kernels.matrices import subtract_outer_product, times_vector
-from fastsgd._kernels.rows import Rows, by_layout, dot, extent, is_dense, padded, squared_norm
+from fastsgd._kernels.metric import (
+    KNOWN_AFTER,
+    WIDENING,
+    Metric,
+    absorb,
+    admit,
+    aim,
+    column_at,
+    deviate,
+)
+from fastsgd._kernels.rows import (
+    DenseRows,
+    Rows,
+    add_row,
+    by_layout,
+    dot,
+    extent,
+    is_dense,
+    prefetch_distance,
+    prefetch_row,
+    squared_norm,
+)
 from fastsgd._kernels.schedules import decay
-from fastsgd._kernels.state import RECENT, Models
+from fastsgd._kernels.state import RECENT, Models, Role
 from fastsgd._kernels.updates import norm_parts
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import Floats, Record, Records, item, load, load_up_to, store, store_up_to
+from fastsgd._simd.loads import AnyFloats, Floats, Record, Records, item, load, load_up_to, store
 from fastsgd._simd.vectors import (
-    Real,
     absolute,
     collapse,
     column_run,
@@ -35,17 +53,22 @@ from fastsgd._simd.vectors import (
 )
 
 LARGEST_VALUE = 1e150
-# What is known of each column, and the lines of the scratch space.
-CENTRE, SQUARES, EXTENT, COUNT, LAST_SEEN = range(LINES := 5)
-_DEVIATION, _DIRECTION, _COMPLIANCE, _ELAPSED = range(SCRATCH_LINES := 4)
-FIGURES = np.dtype(
-    [(name, "f8") for name in ("rows", "own_rows", "mass", "n_used", "mean_weight", "is_sparse")]
-    + [(name, "f8") for name in ("error", "pull", "gain")]
-    + [(name, "f8", (1,)) for name in ("error_extent", "error_count")]
+TRIAL = np.dtype(
+    [(name, "f8") for name in Role._fields]
+    + [(name, "f8") for name in ("intercept", "typical", "stretch", "signal", "slope", "brake")]
 )
+"""A model during a call. `typical` is its mean curvature, and `signal` what its weights add to the
+current row's prediction."""
 
-_KNOWN_AFTER, _FAR_CELL, _FAR_ERROR, _WIDENING = 20.0, 4.0, 10.0, 1.5
-_KEPT_DEFINITE = 1 - 1e-9
+_GAIN = 1.5  # times 1 / rows; above 1, early mistakes are forgotten
+_DIAGONAL_GAIN = 0.4  # times 1 / sqrt(rows x columns): long steps make up for unseen correlations
+_NOISIEST = 0.1  # the most that a chosen rate, times the number of columns, counts for
+_STRETCH_GAIN, _MOST_STRETCH = 0.7, 0.02
+_BIAS_GAIN, _SIGNIFICANT_BIAS = 0.03, 0.075  # the second is a share of the mean squared slope
+_DRIFT_OF_WEIGHTS, _DRIFT_OF_INTERCEPT = 0.2, 0.5
+_FLATTEST = 0.03  # separable classes have ever less curvature, but must not get ever longer steps
+_DAMPING, _FAR_ERROR = 0.1, 10.0
+_PACE_EVERY, _LONGEST_PERIOD, _SAMPLED_LEVERAGE = 8, 16.0, 0.05
 
 
 class Method(NamedTuple):
@@ -54,25 +77,39 @@ class Method(NamedTuple):
     epsilon: float
     has_classes: bool
     has_corner: bool
+    is_quadratic: bool
     has_intercept: bool
+    prior: float
     l1: float
     l2: float
     # A schedule that the caller chose, or a rate of zero.
     rate: float
     offset: float
     power: float
-    tuning: tuple[float, ...]
 
 
-class Metric(NamedTuple):
-    figures: Records
-    lines: Floats
-    inverse: Floats  # flat and padded; empty where only the diagonal is kept
-    debts: Floats  # how far an L1 penalty holds each weight back; empty without one
+class Pace(NamedTuple):
+    """What changes slowly enough to be worked out only now and then."""
+
+    gain: float  # the newest row's share of all that is known
+    forgetting: float
+    intercept_forgetting: float
+    rate: float
+    per_curvature: float  # the inverse of a typical row's
+    period: float  # one row in so many is enough for the metric
 
 
-# Dense rows are taken a vector of columns at a time, and sparse ones entry by entry.
-_column = by_layout(lambda rows, entry, at: at, lambda rows, entry, at: item(rows.columns, entry))
+# Dense weights are learnt in a padded copy, and sparse ones in place.
+_weights_of = by_layout(
+    lambda rows, copy, coefs, k, model: (copy[k],),
+    lambda rows, copy, coefs, k, model: (coefs[model],),
+)
+_signal_of = by_layout(
+    lambda rows, row, metric, coef: dot(
+        DenseRows(metric.deviation, 1, rows.n_columns), 0, 0, coef, 0.0
+    ),
+    lambda rows, row, metric, coef: dot(rows, row, row, coef, 0.0),
+)
 
 
 @kernel
@@ -81,284 +118,280 @@ def learn_scale_free(
     selection: Selection,
     steps: float,
     method: Method,
-    roles: Floats,
+    trials: Records,
     models: Models,
     metric: Metric,
-    scratch: Floats,
-    terms: Floats,
+    copy: Floats,
+    debts: Floats,
     scores: Floats,
 ) -> float:
     """Returns the mean loss; infinity, with nothing changed, if a value is not finite or too large.
 
-    `terms` has three numbers for each role. `scores`, unless empty, gets each row's predictions.
+    `debts` is how far an L1 penalty holds each weight back. `scores`, unless empty, gets each row's
+    predictions.
     """
     rows, figures, total, counted = examples.rows, metric.figures[0], 0.0, 0
     if not (_is_moderate(rows.values) and _is_moderate(examples.targets)):
         return math.inf
+    if is_dense(rows) and method.has_intercept and figures.rows == 0.0:
+        add_row(rows, row_number(selection, 0), 1.0, metric.lines.centre)
+    _centre_models(rows, trials, models, metric, copy)
+    pace, distance = _pace(rows, steps, method, trials, models, metric), prefetch_distance(rows)
     for position in range(selection.stop):
-        row, ahead = row_number(selection, position), row_number(selection, position + 4)
+        row, ahead = row_number(selection, position), row_number(selection, position + distance)
+        prefetch_row(rows, ahead)
+        prefetch_target(examples, ahead, 0.0)
         if examples.weights.size and item(examples.weights, row) == 0.0:
             continue
-        is_odd = _deviate(rows, row, method, metric, scratch)
-        out = scores[position * len(roles) :]
-        loss, error = _try_models(examples, row, ahead, method, roles, models, figures, terms, out)
+        is_new = deviate(rows, row, metric)
+        out = scores[position * trials.size :]
+        loss, error, curvature = _try(
+            examples, row, method, trials, models, metric, copy, pace, out
+        )
         total, counted = total + loss, counted + 1
-        is_odd |= _is_far(figures.error_extent, figures.error_count, 0, error, _FAR_ERROR)
-        if is_odd or not loss < math.inf:
+        if rarely(is_new) and not admit(rows, row, metric, method.prior):
             continue
-        if figures.own_rows > 0.0:
-            _extend(figures.error_extent, figures.error_count, 0, error)
+        if rarely(not abs(error) <= figures.largest_error) and not _admit_error(error, figures):
+            continue
+        figures.rows += 1.0
+        figures.own_rows += 1.0
+        if figures.rows == 1.0 and method.has_intercept and not method.has_classes:
+            trials[0].intercept -= error  # the first row only sets the origin
+            figures.mass, figures.largest_error, figures.own_rows = 1.0, 0.0, 0.0
+            continue
+        if figures.own_rows < _PACE_EVERY**2 or position % _PACE_EVERY == _PACE_EVERY - 1:
+            pace = _pace(rows, steps + position, method, trials, models, metric)
 
-        rate = method.rate * decay(steps + position + method.offset, method.power)
-        forgetting = _forgetting(figures, method, rate, metric.inverse.size != 0, terms)
-        share = _weigh(method, roles, models, figures, terms, error, forgetting)
-        leverage, by_intercept = _aim(rows, row, method, metric, scratch, share, forgetting)
+        leverage, by_intercept = (
+            aim(rows, row, metric),
+            method.has_intercept / (figures.mass + 1e-9),
+        )
         # A chosen step that is too small to move plain SGD does not move this learner either.
-        pace = min(rate * (squared_norm(rows, row) + 1.0) * figures.rows, 1.0) if rate else 1.0
-        for k in range(len(roles)):
-            model = int(roles[k, 0])
-            typical = _typical_curvature(method, models.standings[model], figures)
-            if typical > 0.0:
-                step = -pace * terms[k, 0] / (typical + terms[k, 1] * leverage)
-                _move(rows, row, method, models, model, k, metric, scratch, step, pace / typical)
-                models.intercepts[model] += step * by_intercept
+        reach = pace.rate * figures.rows * (squared_norm(rows, row) + 1.0) if pace.rate else 1.0
+        for k in range(trials.size):
+            trial = trials[k]
+            # The weights' common factor is learnt like one more column, and quickly. That shrinks
+            # weights that fit noise, and grows those of separable classes.
+            stretch = trial.stretch * trial.signal
+            whole = leverage + by_intercept + stretch * trial.signal
+            step = -min(reach, 1.0) * trial.slope / (trial.typical + trial.brake * whole)
+            (coef,) = _weights_of(rows, copy, models.coefs, k, int(trial.model))
+            _move(rows, row, metric, coef, step, step * stretch)
+            trial.intercept += step * by_intercept
+            trial.signal += step * (whole - by_intercept)
+            if method.l1 or method.l2:
+                softness = min(reach, 1.0) / trial.typical
+                _penalise(rows, row, method, metric, coef, debts, k, softness, pace.gain)
+
+        # Ordinary rows are sampled, and each then stands for those between.
+        share = curvature * pace.per_curvature
+        is_ordinary = not is_new and share * leverage * pace.period < 4 * _SAMPLED_LEVERAGE
+        if not is_ordinary or int(figures.rows) & int(pace.period - 1) == 0:
+            share *= pace.period if is_ordinary else 1.0
+            elapsed = figures.rows - figures.last_absorbed
+            figures.mass = figures.mass / (1.0 + pace.intercept_forgetting * elapsed) + share
+            pull = share / (figures.mass + 1e-9) if is_dense(rows) and method.has_intercept else 0.0
+            share *= 1.0 - pull
+            absorb(rows, row, metric, leverage, share, pull, pace.forgetting, method.prior)
+            figures.last_absorbed = figures.rows
+            for trial in trials:
+                trial.intercept += pull * trial.signal
+    _publish(rows, trials, models, metric, copy)
     return total / counted
 
 
 @inline
-def _is_moderate(values: Floats) -> bool:
-    excess = column_run(0.0)
-    for at in range(0, values.size, width(excess)):
+def _is_moderate(values: AnyFloats) -> bool:
+    excess, at = column_run(0.0), 0
+    while at < values.size:
         size = absolute(load_up_to(values, at, values.size - at, excess))
         excess += where(size < LARGEST_VALUE, 0.0, 1.0)
+        at = opaque(at + width(excess))
     return collapse(excess, 0.0) == 0.0
 
 
 @inline
-def _is_far(extents: Floats, counts: Floats, at: int, deviation: Real, factor: float) -> bool:
-    """Whether this is a bad cell. If such values go on, the extent soon grows to include them."""
-    largest = load(extents, at, deviation)
-    is_known = load(counts, at, deviation) >= _KNOWN_AFTER
-    is_beyond = where(is_known, absolute(deviation), 0.0) > factor * largest
-    if not rarely(is_beyond):
-        return False
-    store(extents, at, where(is_beyond, _WIDENING * largest, largest))
-    return True
+def _at_centre(rows: Rows, metric: Metric, coef: AnyFloats) -> float:
+    centre = DenseRows(metric.lines.centre, 1, rows.n_columns)
+    return dot(centre, 0, 0, coef, 0.0) if is_dense(rows) else 0.0
 
 
 @inline
-def _extend(extents: Floats, counts: Floats, at: int, deviation: Real) -> None:
-    store(extents, at, maximum(load(extents, at, deviation), absolute(deviation)))
-    store(counts, at, load(counts, at, deviation) + where(deviation != 0.0, 1.0, 0.0))
-
-
-@inline
-def _deviate(rows: Rows, row: int, method: Method, metric: Metric, scratch: Floats) -> bool:
-    """Take the centre off a dense row. Returns whether the row has a bad cell."""
-    (first, end), lines, run, is_odd = extent(rows, row), metric.lines, norm_parts(rows, 0.0), False
+def _copy(source: AnyFloats, target: AnyFloats, count: int) -> None:
     at = 0
-    while at < end - first:
-        x = load_up_to(rows.values, first + at, end - first - at, run)
-        if is_dense(rows):
-            if metric.figures[0].rows == 0.0 and method.has_intercept:
-                store(lines[CENTRE], at, x)
-            x -= load(lines[CENTRE], at, run)
-        store(scratch[_DEVIATION], at, x)
-        is_odd |= _is_far(lines[EXTENT], lines[COUNT], _column(rows, first + at, at), x, _FAR_CELL)
-        at = opaque(at + width(run))
-    return is_odd
+    while at < count:
+        store(target, at, item(source, at))
+        at = opaque(at + 1)
 
 
 @inline
-def _try_models(
+def _centre_models(
+    rows: Rows, trials: Records, models: Models, metric: Metric, copy: Floats
+) -> None:
+    for k in range(trials.size):
+        trial, coef = trials[k], models.coefs[int(trials[k].model)]
+        trial.intercept = models.intercepts[int(trial.model)] + _at_centre(rows, metric, coef)
+        if is_dense(rows):
+            _copy(coef, copy[k], rows.n_columns)
+
+
+@inline
+def _publish(rows: Rows, trials: Records, models: Models, metric: Metric, copy: Floats) -> None:
+    for k in range(trials.size):
+        trial, coef = trials[k], models.coefs[int(trials[k].model)]
+        if is_dense(rows):
+            _copy(copy[k], coef, rows.n_columns)
+        models.intercepts[int(trial.model)] = trial.intercept - _at_centre(rows, metric, coef)
+
+
+@inline
+def _admit_error(error: float, figures: Record) -> bool:
+    is_far = figures.own_rows >= KNOWN_AFTER and abs(error) > _FAR_ERROR * figures.largest_error > 0
+    if abs(error) < math.inf:
+        figures.largest_error = WIDENING * figures.largest_error if is_far else abs(error)
+    return abs(error) < math.inf and not is_far
+
+
+@inline
+def _try(
     examples: Examples,
     row: int,
-    ahead: int,
     method: Method,
-    roles: Floats,
+    trials: Records,
     models: Models,
-    figures: Record,
-    terms: Floats,
+    metric: Metric,
+    copy: Floats,
+    pace: Pace,
     scores: Floats,
-) -> tuple[float, float]:
-    """Leave each model's weighted slope and curvature in `terms`. Returns their mean loss, and a
-    regression's error."""
-    rows, targets, stride, weights = examples[:4]
-    total = error = 0.0
-    for k in range(len(roles)):
-        model, role = int(roles[k, 0]), roles[k]
-        own = Examples(rows, targets, stride, weights, int(role[1]), role[2], role[3], role[4])
-        target, weight = target_and_weight(own, row, 0.0)
-        prediction = dot(rows, row, ahead, models.coefs[model], 0.0) + models.intercepts[model]
+) -> tuple[float, float, float]:
+    """Predict, and keep the running means. Returns the mean loss, a regression's error, and the
+    summed curvature."""
+    (rows, targets, stride, weights), figures = examples[:4], metric.figures[0]
+    fresh = min(1.0 / (figures.own_rows + 1.0) + pace.forgetting, 1.0)
+    losses = curvatures = error = weight = 0.0
+    for k in range(trials.size):
+        trial, standing = trials[k], models.standings[int(trials[k].model)]
+        role = int(trial.first), trial.positive, trial.positive_weight, trial.negative_weight
+        target, weight = target_and_weight(
+            Examples(rows, targets, stride, weights, *role), row, 0.0
+        )
+        (coef,) = _weights_of(rows, copy, models.coefs, k, int(trial.model))
+        trial.signal = _signal_of(rows, row, metric, coef)
+        prediction = trial.signal + trial.intercept
         if scores.size:
             store(scores, k, prediction)
-        corner = method.tuning[0]
-        if not method.has_classes:
-            error = prediction - target
-            corner = method.tuning[1] * (figures.error or abs(error) or 1.0)
-        rounding = Rounding(corner * method.has_corner, method.tuning[2])
+
+        error = 0.0 * prediction if method.has_classes else prediction - target
+        corner = 1.0 if method.has_classes else 0.5 * (figures.mean_error or abs(error) or 1.0)
+        rounding = Rounding(corner * method.has_corner, _DAMPING)
         value, slope, curvature = loss_terms(
             method.solved_as, method.epsilon, rounding, target, prediction
         )
+        # No step goes beyond the point at which the loss, falling as it does, would be gone.
+        brake = curvature
+        if not method.is_quadratic:
+            brake = max(curvature, slope * slope / (value + 1e-9 * abs(slope) + 1e-300))
         if method.has_corner:
             value = loss_terms(method.loss, method.epsilon, SHARP, target, prediction)[0]
-        terms[k, 0], terms[k, 1], terms[k, 2] = weight * slope, weight * curvature, weight
-        standing, total = models.standings[model], total + value
+        trial.slope, trial.brake, curvature = weight * slope, weight * brake, weight * curvature
+        losses, curvatures = losses + value, curvatures + curvature
+
         standing.recent_loss = RECENT * standing.recent_loss + weight * value
         standing.recent_weight = RECENT * standing.recent_weight + weight
-    return total / len(roles), error
+        if not abs(error) > _FAR_ERROR * figures.largest_error > 0 and value < math.inf:
+            standing.curvature += fresh * (curvature - standing.curvature)
+            standing.bias += _BIAS_GAIN * (trial.slope - standing.bias)
+            standing.spread += max(fresh, 1 - RECENT) * (trial.slope**2 - standing.spread)
+            signal = curvature * trial.signal**2
+            standing.signal += max(fresh, pace.gain) * (signal - standing.signal)
+            figures.mean_error += fresh * (abs(error) - figures.mean_error)
+    figures.mean_weight += fresh * (weight - figures.mean_weight)
+    return losses / trials.size, error, curvatures
 
 
 @inline
-def _forgetting(
-    figures: Record, method: Method, rate: float, is_full: bool, terms: Floats
-) -> float:
-    """The share of all that is known which is forgotten with this row."""
-    figures.rows += 1.0
-    figures.own_rows += 1.0
-    n_rows, n_columns = figures.rows, max(figures.n_used, 1.0)
-    gain = method.tuning[3] / n_rows
-    if not is_full:  # the diagonal is blind to correlations, and makes up for it by longer steps
-        gain = max(gain, method.tuning[4] / math.sqrt(n_rows * n_columns))
-    gain = max(gain, min(rate, 0.1 / n_columns))
-    return min(gain - 1.0 / n_rows, 0.1)
+def _pace(
+    rows: Rows, steps: float, method: Method, trials: Records, models: Models, metric: Metric
+) -> Pace:
+    figures = metric.figures[0]
+    per_row, n_columns = 1.0 / max(figures.rows, 1.0), max(figures.n_used, 1.0)
+    stretch = min(_STRETCH_GAIN * math.sqrt(max(n_columns - 2, 0.0)) * per_row, _MOST_STRETCH)
+    stretch *= is_dense(rows) and not (method.l1 or method.l2)
+    flattest = _FLATTEST * figures.mean_weight * method.has_classes
+    typical, bias, spread = 0.0, 0.0, flattest * figures.mean_weight + 1e-300
+    for trial in trials:
+        standing = models.standings[int(trial.model)]
+        trial.typical = max(standing.curvature, flattest, 1e-300)
+        trial.stretch = (
+            stretch * trial.typical / standing.signal if standing.signal > 1e-200 else 0.0
+        )
+        typical, bias, spread = (
+            typical + trial.typical,
+            bias + standing.bias**2,
+            spread + standing.spread,
+        )
+    # Slopes that keep to one side show that the stream has moved on.
+    drift = min(max(bias / spread - _SIGNIFICANT_BIAS, 0.0), 1.0)
 
-
-@inline
-def _typical_curvature(method: Method, standing: Record, figures: Record) -> float:
-    """Separable classes have ever less, which must not make their steps ever longer."""
-    floor = method.tuning[5] * figures.mean_weight if method.has_classes else 0.0
-    return max(standing.curvature, floor)
-
-
-@inline
-def _weigh(
-    method: Method,
-    roles: Floats,
-    models: Models,
-    figures: Record,
-    terms: Floats,
-    error: float,
-    forgetting: float,
-) -> float:
-    """Update the running means. Returns this row's curvature against a typical row's."""
-    fresh = min(1.0 / figures.own_rows + forgetting, 1.0)
-    figures.error += fresh * (abs(error) - figures.error)
-    figures.mean_weight += fresh * (terms[0, 2] - figures.mean_weight)
-    own = typical = 0.0
-    for k in range(len(roles)):
-        standing = models.standings[int(roles[k, 0])]
-        standing.curvature += fresh * (terms[k, 1] - standing.curvature)
-        own, typical = own + terms[k, 1], typical + _typical_curvature(method, standing, figures)
-    return own / typical if typical else 0.0
-
-
-@inline
-def _aim(
-    rows: Rows,
-    row: int,
-    method: Method,
-    metric: Metric,
-    scratch: Floats,
-    share: float,
-    forgetting: float,
-) -> tuple[float, float]:
-    """Leave the row's direction in `scratch`, and add `share` of the row to the metric.
-
-    Returns how far a step of 1 moves the row's prediction, and the intercept's part in that.
-    """
-    (first, end), lines, figures = extent(rows, row), metric.lines, metric.figures[0]
-    mass = (1.0 - forgetting) * figures.mass + 1e-9
-    figures.mass = mass + share
-    pull = share / figures.mass if is_dense(rows) and method.has_intercept else 0.0
-    share *= 1.0 - pull
-    prior = method.tuning[6] if metric.inverse.size else method.tuning[7]
-    leverage = run = newly_used = norm_parts(rows, 0.0)
-    at = 0
-    while at < end - first:
-        column, x, elapsed = _column(rows, first + at, at), load(scratch[_DEVIATION], at, run), 1.0
-        if not is_dense(rows):
-            elapsed = figures.rows - item(lines[LAST_SEEN], column)
-            store(lines[LAST_SEEN], column, figures.rows)
-            store(scratch[_ELAPSED], at, elapsed)
-        squares = load(lines[SQUARES], column, run) * (1.0 / (1.0 + forgetting * elapsed))
-        known = load(lines[EXTENT], column, run)
-        size = where(known > 0.0, known, absolute(x))
-        stiffness = squares + prior * size * size
-        compliance = where(stiffness > 1e-300, 1.0 / stiffness, 0.0)
-        newly_used += where(size > known, 1.0, 0.0)
-        store(lines[SQUARES], column, squares + share * x * x)
-        _extend(lines[EXTENT], lines[COUNT], column, x)
-        if is_dense(rows):
-            store(lines[CENTRE], at, load(lines[CENTRE], at, run) + pull * x)
-        if metric.inverse.size:
-            compliance *= where(size > known, 1.0, forgetting)
-        store(scratch[_COMPLIANCE], at, compliance)
-        store(scratch[_DIRECTION], at, compliance * x)
-        leverage += compliance * x * x
-        at = opaque(at + width(run))
-    figures.n_used += collapse(newly_used, 0.0)
-    figures.gain = forgetting + 1.0 / figures.rows
-    figures.pull = pull
-    by_intercept = method.has_intercept / mass
+    rate = method.rate * decay(steps + method.offset, method.power) if method.rate else 0.0
+    gain = max(_GAIN * per_row, min(rate, _NOISIEST / n_columns))
     if not metric.inverse.size:
-        return collapse(leverage, 0.0) + by_intercept, by_intercept
-
-    # Forgetting adds to the diagonal, as in a Kalman filter: scaling would blow up the directions
-    # in which rows never vary. Then comes the Sherman-Morrison formula.
-    inverse, side = metric.inverse, padded(rows.n_columns)
-    for column in range(rows.n_columns):
-        at = column * side + column
-        store(inverse, at, item(inverse, at) + item(scratch[_COMPLIANCE], column))
-    reach = times_vector(inverse, rows.n_columns, scratch[_DEVIATION], scratch[_DIRECTION])
-    factor = _KEPT_DEFINITE * share / (1.0 + share * reach)
-    subtract_outer_product(inverse, rows.n_columns, factor, scratch[_DIRECTION])
-    return reach + by_intercept, by_intercept
+        gain = max(gain, _DIAGONAL_GAIN * math.sqrt(per_row / n_columns))
+    forgetting = min(gain + _DRIFT_OF_WEIGHTS * drift / n_columns - per_row, 0.1)
+    gain, period = forgetting + per_row, 1.0
+    while (
+        is_dense(rows)
+        and period < _LONGEST_PERIOD
+        and not drift
+        and 2 * period * gain * n_columns < _SAMPLED_LEVERAGE
+    ):
+        period *= 2.0
+    return Pace(
+        gain, forgetting, forgetting + _DRIFT_OF_INTERCEPT * drift, rate, 1.0 / typical, period
+    )
 
 
 @inline
 def _move(
+    rows: Rows, row: int, metric: Metric, coef: AnyFloats, step: float, growth: float
+) -> None:
+    (first, end), run, at = extent(rows, row), norm_parts(rows, 0.0), 0
+    while at < end - first:
+        column = column_at(rows, first, at)
+        weights = load(coef, column, run)
+        store(coef, column, weights + growth * weights + step * load(metric.direction, at, run))
+        at = opaque(at + width(run))
+
+
+@inline
+def _penalise(
     rows: Rows,
     row: int,
     method: Method,
-    models: Models,
-    model: int,
-    line: int,
     metric: Metric,
-    scratch: Floats,
-    step: float,
+    coef: AnyFloats,
+    debts: Floats,
+    line: int,
     softness: float,
+    gain: float,
 ) -> None:
-    """The step and the penalty's, both of which leave the prediction at the centre as it is."""
-    (first, end), coef, figures = extent(rows, row), models.coefs[model], metric.figures[0]
-    l2, along, across = softness * method.l2, metric.inverse, 0.0
-    if l2 and metric.inverse.size:  # each row charges one column, in turn, for all
-        charged, side = int(figures.rows) % rows.n_columns, padded(rows.n_columns)
-        along, charge, l2 = metric.inverse[charged * side :], l2 * rows.n_columns, 0.0
-        across = -charge * item(coef, charged) / (1.0 + charge * item(along, charged))
-    at_centre = run = norm_parts(rows, 0.0)
+    (first, end), run, now = extent(rows, row), norm_parts(rows, 0.0), metric.figures[0].rows
+    if metric.inverse.size:  # each row charges one column, in turn, for all
+        charged, charge = int(now) % rows.n_columns, softness * method.l2 * rows.n_columns
+        along = metric.inverse[charged * coef.size :]
+        step = -charge * item(coef, charged) / (1.0 + charge * item(along, charged))
+        add_row(DenseRows(along, 1, rows.n_columns), 0, step, coef)
+        return
     at = 0
     while at < end - first:
-        column, left = _column(rows, first + at, at), end - first - at
-        before = load_up_to(coef, column, left, run)
-        after = before + step * load(scratch[_DIRECTION], at, run)
-        if across:
-            after += across * load(along, at, run)
-        compliance = load(scratch[_COMPLIANCE], at, run)
-        elapsed = 1.0 if is_dense(rows) else item(scratch[_ELAPSED], at)
+        column = column_at(rows, first, at)
+        weights, compliance = load(coef, column, run), load(metric.lines.compliance, column, run)
+        elapsed = 1.0 if is_dense(rows) else now - item(metric.lines.last_seen, column)
         if method.l1:  # a weight stays at zero until its recent slopes outweigh the penalty
-            limit, debts = compliance * (softness * method.l1 / figures.gain), metric.debts[line]
-            after += load(debts, column, run) * (1.0 / (1.0 + figures.gain * elapsed))
-            debt = minimum(maximum(after, negative(limit)), limit)
-            store(debts, column, debt)
-            after -= debt
-        if l2:
-            after /= 1.0 + l2 * elapsed * compliance
-        store_up_to(coef, column, left, after)
-        if is_dense(rows):
-            centre = load(metric.lines[CENTRE], at, run)
-            at_centre += (after - before) * (
-                centre - figures.pull * load(scratch[_DEVIATION], at, run)
-            )
+            limit = compliance * (softness * method.l1 / gain)
+            weights += load(debts[line], column, run) / (1.0 + gain * elapsed)
+            debt = minimum(maximum(weights, negative(limit)), limit)
+            store(debts[line], column, debt)
+            weights -= debt
+        store(coef, column, weights / (1.0 + softness * method.l2 * elapsed * compliance))
         at = opaque(at + width(run))
-    models.intercepts[model] -= collapse(at_centre, 0.0)

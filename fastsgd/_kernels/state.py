@@ -96,7 +96,11 @@ class Standing(NamedTuple):
     rows_seen: float
     norm_sum: float
     square_sum: float  # of the targets
-    curvature: float  # the running mean, under the scale-free learner
+    # The scale-free learner's running means:
+    curvature: float
+    bias: float  # of the slope
+    spread: float  # of its square
+    signal: float  # of the curvature times the square of what the weights add to a prediction
 
 
 STANDING = np.dtype([(name, "f8") for name in Standing._fields])

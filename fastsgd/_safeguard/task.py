@@ -69,7 +69,7 @@ class Task(NamedTuple):
     @property
     def ignores_size(self) -> bool:
         """Whether users see only the classes' order, to which inflated weights do no harm."""
-        has_probabilities = LOSSES[self.objectives[0].loss].probability
+        has_probabilities = LOSSES[self.objectives[0].loss].has_probabilities
         return self.has_classes and not has_probabilities
 
     def subset(self, row_numbers: NDArray[np.integer] | Floats) -> Self:

@@ -30,7 +30,8 @@ MISSED_NU = 0.10
 """How far the share of rows that a one-class model flags may be from `nu`."""
 
 STREAM_SHORTFALL = 0.10
-STREAM_VISIBLE_GAIN = 0.10
+STREAM_VISIBLE_GAIN, CLEAR_CUT_GINI = 0.09, 0.75
+PROGRESSIVE_LAG = 2.0
 WINDOW_ROWS, MOST_WINDOW_ROWS = 400, 1000
 GRACE_ROWS = 1500
 """A stream that is still on its way has so many rows to become sound."""

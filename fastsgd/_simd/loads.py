@@ -124,22 +124,6 @@ def _write(context: Any, builder: Any, signature: Any, values: Any) -> None:
 
 
 @intrinsic
-def store_up_to(typing: Any, array: Any, offset: Any, available: Any, value: Any) -> Any:
-    """Write the first `available` lanes, at least one."""
-    count = count_of(value)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        name = f"llvm.masked.store.v{count}f{array.dtype.bitwidth}.p0"
-        place = _first_lanes(context, builder, signature, values, count)
-        call_llvm(
-            builder, name, ir.VoidType(), [_narrowed(builder, values[3], array.dtype), *place]
-        )
-
-    signature = types.void(array, offset, types.int64, real_type(count))
-    return signature, generate if count > 1 else _write
-
-
-@intrinsic
 def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write every lane of `value` into an array of floats."""
     return types.void(array, offset, real_type(count_of(value))), _write

@@ -95,11 +95,11 @@ class Learner:
             np.zeros(n_models, STANDING),
             np.empty((n_models, curve_length)),
         )
-        self._most_rows = self._n_columns = 0
+        self._seeds, self._most_rows, self._n_columns = self.states["seed"], 0, 0
 
     def reseed(self, seeds: Sequence[int]) -> None:
         """One for each pass."""
-        self.states["seed"] = seeds
+        self._seeds[:] = seeds
 
     def take_orders(self, orders: Orders) -> None:
         """Use these, in place of orders of its own, for all calls."""

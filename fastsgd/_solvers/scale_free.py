@@ -13,19 +13,22 @@ from fastsgd._data.features import as_rows, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns
 from fastsgd._data.sums import NOTHING, Moments, as_dense_rows
 from fastsgd._data.targets import require_finite_values
+from fastsgd._data.views import new_tuple
 from fastsgd._kernels import scale_free
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.metric import FIGURES, Lines, Metric
 from fastsgd._kernels.rows import DenseRows, Rows, padded
-from fastsgd._kernels.scale_free import CENTRE, EXTENT, FIGURES, LAST_SEEN, LINES, SQUARES
 from fastsgd._kernels.shuffle import HEADER, IN_ORDER, RowNumbers, fill_permutation
 from fastsgd._kernels.state import Models, Recipe, Role
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import Floats, Records, aligned_zeros
 
-TUNING = [1.0, 0.5, 1.0, 2.0, 0.66, 0.02, 2.0, 2.0]
-_WIDEST_FOR_INVERSE = 40  # a row then still costs less than in scikit-learn
+# What a column is presumed to have had, in rows, with the whole inverse and with its diagonal.
+_PRIORS, _CLASS_PRIORS = (0.5, 2.0), (20.0, 10.0)
+_N_LINES = len(Lines._fields)
+_WIDEST_FOR_INVERSE = 32  # a row then still costs less than in scikit-learn
 _SPARSEST_TO_CENTRE = 8  # columns for each stored entry
 
 
@@ -45,7 +48,7 @@ class Scales:
         figures["is_sparse"] = n_columns > max(
             _WIDEST_FOR_INVERSE, _SPARSEST_TO_CENTRE * row_entries
         )
-        return cls(figures, np.empty((LINES, 0)))
+        return cls(figures, np.empty((_N_LINES, 0)))
 
     @classmethod
     def after(
@@ -54,28 +57,35 @@ class Scales:
         """As if it had seen the rows of a fit."""
         _, _, mean, variance = moments
         scales = cls.unknown(int(columns[-1]) + 1 if columns.size else mean.size, row_entries)
-        scales.lines, scales.columns = np.zeros((LINES, mean.size)), columns
-        if is_centred and not scales.figures["is_sparse"]:
-            scales.lines[CENTRE] = mean
+        scales.lines, scales.columns = np.zeros((_N_LINES, mean.size)), columns
+        lines, figures = Lines(*scales.lines), scales.figures
+        if is_centred and not figures["is_sparse"]:
+            lines.centre[:] = mean
         else:
             variance = variance + mean * mean
-        scales.lines[SQUARES], scales.lines[EXTENT] = n_rows * variance, np.sqrt(variance)
-        scales.lines[LAST_SEEN] = scales.figures["rows"] = scales.figures["mass"] = n_rows
-        scales.figures["n_used"] = np.count_nonzero(variance)
+        variance = variance * (variance > 1e-300)
+        lines.squares[:], lines.largest[:] = n_rows * variance, np.sqrt(variance)
+        np.divide(1.0, lines.squares, lines.compliance, where=variance > 0)
+        lines.last_seen[:] = figures["rows"] = figures["mass"] = figures["last_absorbed"] = n_rows
+        figures["n_used"] = np.count_nonzero(variance)
         return scales
 
     def occupied(self) -> Self:
         """For storing: without the columns that no row has used."""
         if self.columns.size or not self.figures["is_sparse"] or not self.lines.size:
             return self
-        columns = np.union1d(np.flatnonzero(self.lines[LAST_SEEN]), [0])
+        columns = np.union1d(np.flatnonzero(self.lines.any(axis=0)), [0])
         return type(self)(self.figures, self.lines[:, columns], columns, self.inverse, self.debts)
 
-    def fit_to(self, n_columns: int, n_models: int, has_l1: bool) -> scale_free.Metric:
+    def fit_to(self, n_columns: int, n_models: int, has_l1: bool) -> Metric:
         """Make room for these columns and models; the caller may have added some."""
         side = padded(n_columns)
-        if self.columns.size or self.lines.shape[1] != side or self.lines[EXTENT, n_columns:].any():
-            lines, known = aligned_zeros(LINES * side).reshape(LINES, side), self.columns
+        if (
+            self.columns.size
+            or self.lines.shape[1] != side
+            or Lines(*self.lines).largest[n_columns:].any()
+        ):
+            lines, known = aligned_zeros(_N_LINES * side).reshape(_N_LINES, side), self.columns
             known = known if known.size else np.arange(self.lines.shape[1])
             known = known[known < n_columns]
             lines[:, known] = self.lines[:, : known.size]
@@ -83,11 +93,12 @@ class Scales:
         if has_l1 or n_columns > _WIDEST_FOR_INVERSE or self.figures["is_sparse"]:
             self.inverse = np.empty((0, 0))
         elif not self.inverse.size:
-            squares, self.inverse = self.lines[SQUARES], aligned_zeros(side**2).reshape(side, side)
-            np.fill_diagonal(self.inverse, 1 / np.where(squares > 1e-300, squares, np.inf))
+            self.inverse = aligned_zeros(side**2).reshape(side, side)
+            np.fill_diagonal(self.inverse, Lines(*self.lines).compliance)
         if self.debts.shape != (shape := (n_models, side) if has_l1 else (0, 0)):
             self.debts = np.zeros(shape)
-        return scale_free.Metric(self.figures, self.lines, self.inverse.reshape(-1), self.debts)
+        scratch = aligned_zeros(2 * side).reshape(2, side)
+        return Metric(self.figures, Lines(*self.lines), self.inverse.reshape(-1), *scratch)
 
 
 class ScaleFreeLearner:
@@ -105,26 +116,25 @@ class ScaleFreeLearner:
         has_classes: bool,
     ) -> None:
         loss, n_columns = LOSSES[recipe.loss], models.coefs.shape[1]
+        metric = scales.fit_to(n_columns, len(roles), bool(recipe.l1))
         self._method = scale_free.Method(
             recipe.loss,
             recipe.loss if loss.solved_as is None else loss.solved_as,
             recipe.epsilon,
             has_classes,
             loss.has_corner,
+            loss.is_quadratic,
             bool(recipe.intercept_rate),
+            (_CLASS_PRIORS if has_classes else _PRIORS)[not metric.inverse.size],
             *(recipe.l1, recipe.l2, recipe.rate, recipe.offset, recipe.power),
-            tuple(TUNING),
         )
-        self._buffers = (
-            np.array(roles, float),
-            models._replace(hidden=None),
-            scales.fit_to(n_columns, len(roles), bool(recipe.l1)),
-            aligned_zeros(scale_free.SCRATCH_LINES * padded(n_columns)).reshape(
-                -1, padded(n_columns)
-            ),
-            np.empty((len(roles), 3)),
-        )
+        trials = np.zeros(len(roles), scale_free.TRIAL)
+        trials.view(float).reshape(len(roles), -1)[:, : len(Role._fields)] = roles
         self._takes_dense = not scales.figures["is_sparse"]
+        copy = aligned_zeros(len(roles) * padded(n_columns) * self._takes_dense).reshape(
+            len(roles), -1
+        )
+        self._buffers = trials, models._replace(hidden=None), metric, copy, scales.debts
         self._numbers = np.zeros(HEADER, np.uint32)
         self._entry = None
 
@@ -149,7 +159,7 @@ class ScaleFreeLearner:
         if (type(rows) is DenseRows) != self._takes_dense:
             rows = _in_the_other_layout(rows)
         examples = Examples(rows, targets, targets.size // rows.n_rows, sample_weights)
-        selection = Selection(order, 0, order.size or rows.n_rows)
+        selection = new_tuple(Selection, (order, 0, order.size or rows.n_rows))
         arguments = examples, selection, steps, self._method, *self._buffers, scores
         if self._entry is None:
             kind = rows.kind, self._buffers[1].coefs.dtype
