@@ -138,6 +138,7 @@ class Stream:
             self.losses[self._plain_models] = learner.curves
         return figures
 
+    @ignoring_overflow
     def _train_as_in_fit(
         self, chunk: Chunk, steps: float, learner: Learner
     ) -> tuple[int, float, float]:

@@ -32,9 +32,9 @@ class _IfLossHasProbabilities:
 
     def __get__(self, classifier: "SGDClassifier | None", owner: type) -> Callable[..., Any]:
         if classifier is not None and classifier.loss not in _WITH_PROBABILITIES:
-            raise AttributeError(
-                f"probability estimates are not available for loss={classifier.loss!r}"
-            )
+            missing = f"This {owner.__name__!r} has no attribute {self._method.__name__!r}"
+            reason = f"probability estimates are not available for loss={classifier.loss!r}"
+            raise AttributeError(missing) from AttributeError(reason)
         return self._method.__get__(classifier, owner)
 
 

@@ -70,7 +70,10 @@ def test_hashed_text_equals_scikit_learns(number, loss):
 def test_a_long_sound_stream_is_silent_and_plain(chunk):
     X, y = gaussian(6000, 10)
     y += 5 + np.random.default_rng(1).standard_normal(len(y))
-    for cls, targets, options in (SGDRegressor, y, {}), (SGDClassifier, X[:, 0] > 0, {"classes": [0, 1]}):
+    for cls, targets, options in (
+        (SGDRegressor, y, {}),
+        (SGDClassifier, X[:, 0] > 0, {"classes": [0, 1]}),
+    ):
         with warnings.catch_warnings(action="error"):
             guarded, plain = (
                 stream(cls(random_state=0, safeguard=is_on), X, targets, chunk, **options)
@@ -126,7 +129,11 @@ def test_drift_after_a_bad_cell():
 @pytest.mark.parametrize("average", [False, True])
 @pytest.mark.parametrize("is_rescued", [False, True])
 def test_assigned_weights_are_where_the_next_step_starts(is_rescued, average):
-    model = rescued(average=average) if is_rescued else SGDRegressor(average=average).fit(*gaussian(200))
+    model = (
+        rescued(average=average)
+        if is_rescued
+        else SGDRegressor(average=average).fit(*gaussian(200))
+    )
     model.coef_, row = np.full(3, 50.0), np.array([[1.0, -2.0, 3.0]])
     assert_allclose(model.partial_fit(row, row @ model.coef_).coef_, 50, rtol=1e-3)
 

@@ -99,7 +99,9 @@ class _River(_Peer):
 
 class _Wabbit(_Peer):
     def new(self, has_classes):
-        return vowpalwabbit.Workspace(quiet=True, loss_function="logistic" if has_classes else "squared")
+        return vowpalwabbit.Workspace(
+            quiet=True, loss_function="logistic" if has_classes else "squared"
+        )
 
     def example(self, row):
         return "| " + " ".join(f"c{column}:{value!r}" for column, value in enumerate(row) if value)
@@ -122,7 +124,11 @@ def progressive_scores(side, task):
     scores = {chunk: np.zeros((len(X), n_models)) for chunk in CHUNKS}
     # The peers learn row by row whatever the chunk, so one pass serves all sizes.
     for sizes in [[chunk] for chunk in CHUNKS] if side == OURS else [CHUNKS]:
-        learner = {OURS: lambda t: _Ours(t, progressive_loss_of(t)), RIVER: _River, WABBIT: _Wabbit}[side](task)
+        learner = {
+            OURS: lambda t: _Ours(t, progressive_loss_of(t)),
+            RIVER: _River,
+            WABBIT: _Wabbit,
+        }[side](task)
         for start in range(0, len(X), sizes[0]):
             for chunk in sizes:
                 if start and start % chunk == 0:

@@ -64,8 +64,8 @@ _GAIN = 1.5  # times 1 / rows; above 1, early mistakes are forgotten
 _DIAGONAL_GAIN = 0.4  # times 1 / sqrt(rows x columns): long steps make up for unseen correlations
 _NOISIEST = 0.1  # the most that a chosen rate, times the number of columns, counts for
 _STRETCH_GAIN, _MOST_STRETCH = 0.7, 0.02
-_BIAS_GAIN, _SIGNIFICANT_BIAS = 0.03, 0.075  # the second is a share of the mean squared slope
-_DRIFT_OF_WEIGHTS, _DRIFT_OF_INTERCEPT = 0.2, 0.5
+_BIAS_GAIN, _SIGNIFICANT_BIAS = 0.04, 0.1  # the second is a share of the mean squared slope
+_DRIFTED_LOSS, _LARGEST_LOSS, _DRIFT_GAIN = 1.5, 5.0, 0.01  # the losses are times the usual one
 _FLATTEST = 0.03  # separable classes have ever less curvature, but must not get ever longer steps
 _DAMPING, _FAR_ERROR = 0.1, 10.0
 _PACE_EVERY, _LONGEST_PERIOD, _SAMPLED_LEVERAGE = 8, 16.0, 0.05
@@ -93,7 +93,6 @@ class Pace(NamedTuple):
 
     gain: float  # the newest row's share of all that is known
     forgetting: float
-    intercept_forgetting: float
     rate: float
     per_curvature: float  # the inverse of a typical row's
     period: float  # one row in so many is enough for the metric
@@ -189,13 +188,14 @@ def learn_scale_free(
         if not is_ordinary or int(figures.rows) & int(pace.period - 1) == 0:
             share *= pace.period if is_ordinary else 1.0
             elapsed = figures.rows - figures.last_absorbed
-            figures.mass = figures.mass / (1.0 + pace.intercept_forgetting * elapsed) + share
+            figures.mass = figures.mass / (1.0 + pace.forgetting * elapsed) + share
             pull = share / (figures.mass + 1e-9) if is_dense(rows) and method.has_intercept else 0.0
             share *= 1.0 - pull
             absorb(rows, row, metric, leverage, share, pull, pace.forgetting, method.prior)
             figures.last_absorbed = figures.rows
             for trial in trials:
                 trial.intercept += pull * trial.signal
+    _pace(rows, steps, method, trials, models, metric)
     _publish(rows, trials, models, metric, copy)
     return total / counted
 
@@ -230,7 +230,11 @@ def _centre_models(
 ) -> None:
     for k in range(trials.size):
         trial, coef = trials[k], models.coefs[int(trials[k].model)]
-        trial.intercept = models.intercepts[int(trial.model)] + _at_centre(rows, metric, coef)
+        trial.intercept = (
+            models.intercepts[int(trial.model)]
+            - models.standings[int(trial.model)].offset
+            + _at_centre(rows, metric, coef)
+        )
         if is_dense(rows):
             _copy(coef, copy[k], rows.n_columns)
 
@@ -241,7 +245,11 @@ def _publish(rows: Rows, trials: Records, models: Models, metric: Metric, copy: 
         trial, coef = trials[k], models.coefs[int(trials[k].model)]
         if is_dense(rows):
             _copy(copy[k], coef, rows.n_columns)
-        models.intercepts[int(trial.model)] = trial.intercept - _at_centre(rows, metric, coef)
+        models.intercepts[int(trial.model)] = (
+            trial.intercept
+            + models.standings[int(trial.model)].offset
+            - _at_centre(rows, metric, coef)
+        )
 
 
 @inline
@@ -279,7 +287,7 @@ def _try(
         trial.signal = _signal_of(rows, row, metric, coef)
         prediction = trial.signal + trial.intercept
         if scores.size:
-            store(scores, k, prediction)
+            store(scores, k, prediction + standing.offset)
 
         error = 0.0 * prediction if method.has_classes else prediction - target
         corner = 1.0 if method.has_classes else 0.5 * (figures.mean_error or abs(error) or 1.0)
@@ -291,8 +299,10 @@ def _try(
         brake = curvature
         if not method.is_quadratic:
             brake = max(curvature, slope * slope / (value + 1e-9 * abs(slope) + 1e-300))
-        if method.has_corner:
-            value = loss_terms(method.loss, method.epsilon, SHARP, target, prediction)[0]
+        if method.has_corner or standing.offset:
+            value = loss_terms(
+                method.loss, method.epsilon, SHARP, target, prediction + standing.offset
+            )[0]
         trial.slope, trial.brake, curvature = weight * slope, weight * brake, weight * curvature
         losses, curvatures = losses + value, curvatures + curvature
 
@@ -301,6 +311,11 @@ def _try(
         if not abs(error) > _FAR_ERROR * figures.largest_error > 0 and value < math.inf:
             standing.curvature += fresh * (curvature - standing.curvature)
             standing.bias += _BIAS_GAIN * (trial.slope - standing.bias)
+            standing.brake += _BIAS_GAIN * (trial.brake - standing.brake)
+            standing.usual_loss += (weight * value - standing.usual_loss) / (figures.own_rows + 1)
+            standing.late_loss += (1 - RECENT) * (
+                min(weight * value, _LARGEST_LOSS * standing.usual_loss) - standing.late_loss
+            )
             standing.spread += max(fresh, 1 - RECENT) * (trial.slope**2 - standing.spread)
             signal = curvature * trial.signal**2
             standing.signal += max(fresh, pace.gain) * (signal - standing.signal)
@@ -318,37 +333,38 @@ def _pace(
     stretch = min(_STRETCH_GAIN * math.sqrt(max(n_columns - 2, 0.0)) * per_row, _MOST_STRETCH)
     stretch *= is_dense(rows) and not (method.l1 or method.l2)
     flattest = _FLATTEST * figures.mean_weight * method.has_classes
-    typical, bias, spread = 0.0, 0.0, flattest * figures.mean_weight + 1e-300
+    typical = late_loss = usual_loss = 0.0
     for trial in trials:
         standing = models.standings[int(trial.model)]
         trial.typical = max(standing.curvature, flattest, 1e-300)
         trial.stretch = (
             stretch * trial.typical / standing.signal if standing.signal > 1e-200 else 0.0
         )
-        typical, bias, spread = (
-            typical + trial.typical,
-            bias + standing.bias**2,
-            spread + standing.spread,
+        typical += trial.typical
+        late_loss, usual_loss = late_loss + standing.late_loss, usual_loss + standing.usual_loss
+        # Where slopes keep to one side, as in a sorted table, predictions get an offset. The weights
+        # do not see it, and so still learn from all rows.
+        noise, standing.offset = (
+            _SIGNIFICANT_BIAS * (standing.spread + flattest * figures.mean_weight),
+            0.0,
         )
-    # Slopes that keep to one side show that the stream has moved on.
-    drift = min(max(bias / spread - _SIGNIFICANT_BIAS, 0.0), 1.0)
+        if standing.bias**2 > noise and standing.brake > 0.0 and method.has_intercept:
+            standing.offset = (noise / standing.bias - standing.bias) / standing.brake
+    drift = min(max(late_loss / (usual_loss + 1e-300) - _DRIFTED_LOSS, 0.0), 1.0)
 
     rate = method.rate * decay(steps + method.offset, method.power) if method.rate else 0.0
     gain = max(_GAIN * per_row, min(rate, _NOISIEST / n_columns))
     if not metric.inverse.size:
         gain = max(gain, _DIAGONAL_GAIN * math.sqrt(per_row / n_columns))
-    forgetting = min(gain + _DRIFT_OF_WEIGHTS * drift / n_columns - per_row, 0.1)
+    forgetting = min(gain + _DRIFT_GAIN * drift / n_columns - per_row, 0.1)
     gain, period = forgetting + per_row, 1.0
     while (
         is_dense(rows)
         and period < _LONGEST_PERIOD
-        and not drift
         and 2 * period * gain * n_columns < _SAMPLED_LEVERAGE
     ):
         period *= 2.0
-    return Pace(
-        gain, forgetting, forgetting + _DRIFT_OF_INTERCEPT * drift, rate, 1.0 / typical, period
-    )
+    return Pace(gain, forgetting, rate, 1.0 / typical, period)
 
 
 @inline

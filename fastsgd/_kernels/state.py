@@ -98,9 +98,13 @@ class Standing(NamedTuple):
     square_sum: float  # of the targets
     # The scale-free learner's running means:
     curvature: float
-    bias: float  # of the slope
-    spread: float  # of its square
     signal: float  # of the curvature times the square of what the weights add to a prediction
+    bias: float  # of the slope, over the last few rows
+    brake: float
+    spread: float  # of the squared slope
+    usual_loss: float
+    late_loss: float
+    offset: float  # the part of the intercept that answers the bias
 
 
 STANDING = np.dtype([(name, "f8") for name in Standing._fields])

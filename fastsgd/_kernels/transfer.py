@@ -182,6 +182,7 @@ def collect(
     goes_on = item(state.survives_overflow, lane) != 0.0 and standing.status == Status.running.value
     if not (fits_its_type or goes_on):
         standing.status = Status.overflowed.value
+        store(state.status, lane, standing.status)
 
     before, steps = models.standings[int(item(state.model, lane))], item(state.steps, lane)
     standing.epochs, standing.overshoot = state.epoch, item(state.overshoot, lane)

@@ -156,13 +156,13 @@ def _shortfalls(
     alarm = (2 * recent + limits.STREAM_SHORTFALL * task.scale / weight) / len(roles)
     # Progressive losses lag behind a model that is still learning, so within limits it gets the
     # better figure.
-    progressive = recent * weight
+    progressive, is_narrow = recent * weight, window.n_columns < window.n_rows / 4
     plain = min(max(task.value(thetas), progressive / limits.PROGRESSIVE_LAG), progressive)
     if not plain > limits.STREAM_SHORTFALL * task.scale > 0:
         return 0.0, 0.0, alarm
 
     rival, later, scores = _rival(window, roles, recipe, thetas)
-    if window.n_columns < window.n_rows / 4:  # what it loses by having had only these rows
+    if is_narrow:  # what it loses by having had only these rows
         rival /= 1 + 1.5 * window.n_columns / window.n_rows
     best = min(task.scale, rival * weight)
     shortfall = (plain - best) / task.scale
@@ -171,8 +171,13 @@ def _shortfalls(
         own = task._replace(data=later).visible(thetas)
         sums_of_rival = visible_sums(later.examples, later.selection, scores, window.class_weights)
         gain = (visible_scores(sums_of_rival) - own).max()
-        # Under a loss above the constant's, ranks are as erratic as the weights, unless clear-cut.
-        if plain <= task.scale or own[1] >= limits.CLEAR_CUT_GINI:
+        # Under a loss above the constant's, ranks are as erratic as the weights; but not if
+        # they are clear-cut, nor on text, where a step moves only a few.
+        if (
+            plain <= task.scale
+            or own[1] >= limits.CLEAR_CUT_GINI
+            or (window.is_sparse and not is_narrow)
+        ):
             return gain * limits.STREAM_SHORTFALL / limits.STREAM_VISIBLE_GAIN, 1.0, alarm
     at_zero = task.value(np.zeros((len(roles), 1)))
     return shortfall, (at_zero - best) / task.scale, alarm
