@@ -78,7 +78,7 @@ def check_combination(settings: Settings, has_classes: bool) -> None:
 
 def recipe_for(settings: Settings, is_sparse: bool) -> Recipe:
     penalty, tol, schedule = settings.penalty, settings.tol, settings.learning_rate
-    alpha = float(settings.nu or settings.alpha)
+    loss, alpha = CODES[settings.loss], float(settings.nu or settings.alpha)
     rate, offset, power = (
         float(settings.eta0),
         1.0,
@@ -89,8 +89,8 @@ def recipe_for(settings: Settings, is_sparse: bool) -> Recipe:
     l1_share = float(settings.l1_ratio or 0.0 if penalty == "elasticnet" else penalty == "l1")
     alpha *= penalty is not None
     return Recipe(
-        loss=CODES[settings.loss],
-        epsilon=float(settings.epsilon),
+        loss=loss,
+        epsilon=0.0 if LOSSES[loss].needs_classes else float(settings.epsilon),
         l1=alpha * l1_share,
         l2=alpha * (1 - l1_share),
         rule=_PASSIVE_AGGRESSIVE.get(schedule, _PLAIN),

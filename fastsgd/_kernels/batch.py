@@ -22,16 +22,8 @@ from fastsgd._kernels.rows import (
 )
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import AnyFloats, Floats, item, load, load_up_to, prefetch, store
-from fastsgd._simd.vectors import (
-    COLUMNS_AT_ONCE,
-    Real,
-    collapse,
-    column_run,
-    maximum,
-    opaque,
-    sqrt,
-    where,
-)
+from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, maximum, opaque, sqrt, where
 
 ROWS_AT_ONCE = 32
 """Losses are taken for so many rows at a time, so that they can be taken in vectors."""

@@ -13,10 +13,10 @@ from fastsgd._kernels.shuffle import epoch_order
 from fastsgd._kernels.state import Models, Orders, Results, Status, Weights
 from fastsgd._kernels.step import take_steps
 from fastsgd._kernels.transfer import begin, collect, publish
-from fastsgd._kernels.updates import norm_parts
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import Floats, Record, Records, get, item, load, put, store
-from fastsgd._simd.vectors import anywhere, collapse, column_run, filled, opaque, width
+from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.vectors import anywhere, filled, opaque, width
 
 _SMALLEST_ADAPTIVE_RATE, _ADAPTIVE_CUT = 1e-6, 5.0
 _HOPELESS_EPOCHS = 5
@@ -82,7 +82,7 @@ def learn(
                 _end_epoch(rows, models, weights, results, line, state, mode)
                 budget -= weights.stored.size
                 is_ring_full = state.epoch % results.curves.shape[1] == 0 and _is_running(state)
-                is_suspect = state.epoch == 1 and not math.isfinite(state.input_check)
+                is_suspect = state.epoch == 1 and not math.isfinite(collapse(get(state.input_check), 0.0))
                 if mode & Mode.report or is_ring_full or is_suspect:
                     return Reply.epoch_ended.value, 0.0, 0.0
         line += int(state.n_models)
@@ -131,28 +131,24 @@ def _end_epoch(
     """Record each running model's mean loss and decide its status."""
     state.position, state.epoch = 0, state.epoch + 1
     zero = filled(get(state.scale), 0.0)
-    parts, zero_if_finite, at = norm_parts(rows, zero), filled(column_run(zero), zero), 0
+    zero_if_finite, at = filled(column_run(zero), zero), 0
     while at < weights.stored.size:
         zero_if_finite += 0.0 * load(weights.stored, at, zero_if_finite)
         at = opaque(at + width(zero_if_finite))
-    penalty = 0.5 * get(state.l2) * collapse(load(state.squares_sum, 0, parts), zero)
-    penalty += get(state.l1) * collapse(load(state.magnitudes_sum, 0, parts), zero)
-    # Two sums that have served their purpose now hold these figures, for reading lane by lane.
-    put(state.squares_sum, penalty + get(state.intercept_cost) * get(state.intercept_sum))
-    put(state.magnitudes_sum, collapse(zero_if_finite, zero) + 0.0 * get(state.intercept))
+    put(state.overflow_check, collapse(zero_if_finite, zero) + 0.0 * get(state.intercept))
 
     for lane in range(int(state.n_models)):
         if item(state.status, lane) != Status.running.value:
             continue
         objective = loss = item(state.loss_sum, lane) / state.rows_counted
         if item(state.rule, 0) == Rule.plain.value:
-            objective += item(state.squares_sum, lane) / state.rows_counted
+            objective += item(state.penalty_sum, lane) / state.rows_counted
         results.curves[line + lane, (state.epoch - 1) % results.curves.shape[1]] = loss
         is_hopeless = loss > item(state.hopeless_loss, lane)
         store(state.hopeless_epochs, lane, (item(state.hopeless_epochs, lane) + 1) * is_hopeless)
         standing, final_rate = results.standings[line + lane], item(state.current_rate, lane)
         standing.objective, standing.status = objective, Status.running.value
-        if item(state.magnitudes_sum, lane) != 0.0 and not item(state.survives_overflow, lane):
+        if item(state.overflow_check, lane) != 0.0 and not item(state.survives_overflow, lane):
             _stop(state, lane, standing, Status.overflowed.value)
         elif item(state.hopeless_epochs, lane) >= _HOPELESS_EPOCHS:
             _stop(state, lane, standing, Status.abandoned.value)
@@ -161,9 +157,7 @@ def _end_epoch(
         if mode & Mode.report or standing.status != Status.running.value:
             collect(is_dense(rows), models, weights, state, lane, final_rate, results, line + lane)
     put(state.loss_sum, zero)
-    put(state.intercept_sum, zero)
-    put(state.squares_sum, filled(column_run(zero), zero))
-    put(state.magnitudes_sum, filled(column_run(zero), zero))
+    put(state.penalty_sum, zero)
     state.rows_counted = 0.0
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline
-from fastsgd._simd.vectors import Real, absolute, filled, maximum, minimum, negative, where
+from fastsgd._simd.vectors import Real, absolute, filled, maximum, minimum, negative, usually, where
 
 
 class Loss(NamedTuple):
@@ -82,7 +82,7 @@ def loss_terms(
     """The value, its slope by the prediction, and the curvature that Newton steps go by."""
     error = prediction - target
     one = filled(error, 1.0)
-    if loss == SQUARED_ERROR:
+    if usually(loss == SQUARED_ERROR):
         return 0.5 * error * error, error, one
     if loss == HUBER:
         if rounding.width == 0.0:

@@ -8,7 +8,8 @@ import math
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import Floats, item, load, load_up_to, store
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, collapse, column_run, opaque
+from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, opaque
 
 _RIDGE = 1e-12  # of the diagonal, for dependent columns
 
@@ -17,7 +18,7 @@ _RIDGE = 1e-12  # of the diagonal, for dependent columns
 def add_outer_products(lines: Floats, count: int, side: int, matrix: Floats) -> None:
     """matrix += linesᵀ · lines, in tiles of four by one vector that stay in registers."""
     for i in range(0, side, 4):
-        for j in range(0, i + 1, COLUMNS_AT_ONCE):
+        for j in range(0, i + 4, COLUMNS_AT_ONCE):
             a = b = c = d = column_run(0.0)
             line = 0
             while line < count * side:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsgd._kernels.matrices import subtract_outer_product, times_vector
-from fastsgd._kernels.rows import Rows, by_layout, extent, is_dense, padded
-from fastsgd._kernels.updates import norm_parts
+from fastsgd._kernels.rows import Rows, by_layout, cell_run, extent, is_dense, padded
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import Floats, Records, item, load, load_up_to, store
-from fastsgd._simd.vectors import absolute, collapse, maximum, opaque, where, width
+from fastsgd._simd.runs import collapse
+from fastsgd._simd.vectors import absolute, maximum, opaque, where, width
 
 FIGURES = np.dtype(
     [(name, "f8") for name in ("is_sparse", "rows", "mass", "n_used", "last_absorbed")]
@@ -58,7 +58,7 @@ column_at = by_layout(
 def deviate(rows: Rows, row: int, metric: Metric) -> bool:
     """Returns whether any deviation is the largest so far."""
     (first, end), lines = extent(rows, row), metric.lines
-    excess, at = norm_parts(rows, 0.0), 0
+    excess, at = cell_run(rows), 0
     while at < end - first:
         x = load_up_to(rows.values, first + at, end - first - at, excess)
         if is_dense(rows):
@@ -93,7 +93,7 @@ def aim(rows: Rows, row: int, metric: Metric) -> float:
     """Find the row's direction. Returns how far a step of 1 along it moves the row's prediction."""
     if metric.inverse.size:
         return times_vector(metric.inverse, rows.n_columns, metric.deviation, metric.direction)
-    (first, end), leverage, at = extent(rows, row), norm_parts(rows, 0.0), 0
+    (first, end), leverage, at = extent(rows, row), cell_run(rows), 0
     while at < end - first:
         x = load(metric.deviation, at, leverage)
         direction = x * load(metric.lines.compliance, column_at(rows, first, at), x)
@@ -116,7 +116,7 @@ def absorb(
 ) -> None:
     """Add `share` of the row that was aimed, and move the centre `pull` of the way to it."""
     (first, end), lines, now = extent(rows, row), metric.lines, metric.figures[0].rows
-    run, at = norm_parts(rows, 0.0), 0
+    run, at = cell_run(rows), 0
     while at < end - first:
         column, x = column_at(rows, first, at), load(metric.deviation, at, run)
         largest, elapsed = load(lines.largest, column, x), now - load(lines.last_seen, column, x)

@@ -7,7 +7,7 @@ from fastsgd._simd.vectors import Real, maximum, minimum, where
 @inline
 def shrink_factor(l2: Real, rate: Real) -> Real:
     """The L2 step multiplies every weight by this, so it only has to touch the scale."""
-    return maximum(1.0 - l2 * rate, 0.0)
+    return maximum(1.0 - l2 * rate, 1e-60)  # as good as zero, but one can divide by it
 
 
 @inline

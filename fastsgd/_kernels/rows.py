@@ -7,19 +7,22 @@ import numpy as np
 
 from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
 from fastsgd._simd.loads import (
-    CACHE_LINE,
     AnyFloats,
     Floats,
     Indices,
+    gather,
     item,
     load,
     load_up_to,
     prefetch,
+    scatter,
     store,
 )
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, collapse, column_run, filled, opaque, width
+from fastsgd._simd.runs import collapse, column_run, entry_run
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, Real, filled, opaque, width
 
-_PREFETCH_BYTES, _PREFETCH_ROWS = 8192, 32
+_PREFETCH_BYTES, FARTHEST_PREFETCH = 8192, 24
+_SHORT_ROW = 24  # entries
 
 
 @holds_inputs
@@ -59,16 +62,21 @@ Rows = DenseRows | SparseRows
 
 
 def by_layout(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Any:
-    return inline_by_type(lambda rows: dense if rows.instance_class is DenseRows else sparse)
+    return inline_by_type(lambda rows, *_: dense if rows.instance_class is DenseRows else sparse)
 
 
 @inline
 def padded(n_columns: int) -> int:
     """The length of an array that is written in whole vectors."""
-    return -(-n_columns // COLUMNS_AT_ONCE) * COLUMNS_AT_ONCE
+    return -(-n_columns // WIDEST) * WIDEST
 
 
 is_dense = by_layout(lambda rows: True, lambda rows: False)
+
+_run_of = by_layout(lambda rows: column_run(0.0), lambda rows: entry_run(0.0))
+
+# A vector of a dense row's columns, or one entry of a sparse row.
+cell_run = by_layout(lambda rows: column_run(0.0), lambda rows: 0.0)
 
 # The range of a row in `values`.
 extent = by_layout(
@@ -80,14 +88,14 @@ extent = by_layout(
 @inline
 def prefetch_distance(rows: Rows) -> int:
     row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
-    return min(_PREFETCH_BYTES // (row_bytes + 1) + 2, _PREFETCH_ROWS)
+    return min(_PREFETCH_BYTES // (row_bytes + 1) + 2, FARTHEST_PREFETCH)
 
 
 @inline
 def prefetch_range(array: AnyFloats | Indices, first: int, end: int) -> None:
     while first < end:
         prefetch(array, first)
-        first = opaque(first + CACHE_LINE // array.itemsize)
+        first = opaque(first + (8 if array.itemsize == 8 else 16))
     prefetch(array, end - 1)
 
 
@@ -97,19 +105,30 @@ def _prefetch_dense(rows: DenseRows, row: int) -> None:
 
 
 def _prefetch_sparse(rows: SparseRows, row: int) -> None:
+    """Lengths are uneven, so a loop over a short row would be mispredicted."""
     first, end = extent(rows, row)
-    prefetch_range(rows.values, first, end)
-    prefetch_range(rows.columns, first, end)
+    for offset in (0, _SHORT_ROW // 3, 2 * _SHORT_ROW // 3):
+        prefetch(rows.values, first + offset)
+    prefetch(rows.columns, first)
+    prefetch(rows.columns, first + 2 * _SHORT_ROW // 3)
+    if end - first > _SHORT_ROW:
+        prefetch_range(rows.values, first + _SHORT_ROW, end)
+        prefetch_range(rows.columns, first + _SHORT_ROW, end)
 
 
+# Where a sparse row starts has to be known before it can be prefetched.
+prefetch_start = by_layout(
+    lambda rows, order, at: None,
+    lambda rows, order, at: prefetch(rows.starts, item(order, min(at, order.size - 1))),
+)
 prefetch_row = by_layout(_prefetch_dense, _prefetch_sparse)
 
 
 @inline
 def squared_norm(rows: Rows, row: int) -> float:
     first, end = extent(rows, row)
-    total = column_run(0.0)
-    for entry in range(first, end, COLUMNS_AT_ONCE):
+    total = _run_of(rows)
+    for entry in range(first, end, width(total)):
         x = load_up_to(rows.values, entry, end - entry, total)
         total += x * x
     return collapse(total, 0.0)
@@ -128,24 +147,23 @@ def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: AnyFloats, lanes:
 
 
 @inline
-def _product(rows: SparseRows, entry: int, weights: AnyFloats, lanes: Real) -> Real:
-    return item(rows.values, entry) * load(weights, item(rows.columns, entry) * width(lanes), lanes)
+def _products(rows: SparseRows, entry: int, end: int, weights: AnyFloats, lanes: Real) -> Real:
+    x = load_up_to(rows.values, entry, end - entry, entry_run(lanes))
+    return x * gather(weights, rows.columns, entry, filled(x, lanes), lanes)
 
 
 def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
     prefetch_row(rows, ahead)
-    entry, end = extent(rows, row)
-    a = b = c = d = lanes  # four sums, so that the additions overlap
-    while entry + 4 <= end:
-        a += _product(rows, entry, weights, lanes)
-        b += _product(rows, entry + 1, weights, lanes)
-        c += _product(rows, entry + 2, weights, lanes)
-        d += _product(rows, entry + 3, weights, lanes)
-        entry += 4
+    (entry, end), run = extent(rows, row), entry_run(lanes)
+    total = filled(run, lanes)
+    if width(run) > 1 and entry + width(run) < rows.values.size:  # most rows then need no loop
+        second = entry + width(run)
+        total = _products(rows, entry, end, weights, lanes) + _products(rows, second, end, weights, lanes)
+        entry = second + width(run)
     while entry < end:
-        a += _product(rows, entry, weights, lanes)
-        entry += 1
-    return (a + b) + (c + d)
+        total += _products(rows, entry, end, weights, lanes)
+        entry = opaque(entry + width(run))
+    return collapse(total, lanes)
 
 
 # row · weights for each model, while prefetching the row `ahead`; `lanes` is a zero for each model.
@@ -160,10 +178,11 @@ def _dense_add(rows: DenseRows, row: int, factor: float, sums: Floats) -> None:
 
 
 def _sparse_add(rows: SparseRows, row: int, factor: float, sums: Floats) -> None:
-    first, end = extent(rows, row)
-    for entry in range(first, end):
-        column = item(rows.columns, entry)
-        store(sums, column, item(sums, column) + factor * item(rows.values, entry))
+    (entry, end), run = extent(rows, row), entry_run(0.0)
+    while entry < end:
+        x, place = load_up_to(rows.values, entry, end - entry, run), (rows.columns, entry)
+        scatter(sums, *place, gather(sums, *place, x, 0.0) + factor * x, 0.0)
+        entry = opaque(entry + width(run))
 
 
 # sums += factor · row, where `sums` is padded.

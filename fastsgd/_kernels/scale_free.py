@@ -27,6 +27,7 @@ from fastsgd._kernels.rows import (
     Rows,
     add_row,
     by_layout,
+    cell_run,
     dot,
     extent,
     is_dense,
@@ -36,21 +37,10 @@ from fastsgd._kernels.rows import (
 )
 from fastsgd._kernels.schedules import decay
 from fastsgd._kernels.state import RECENT, Models, Role
-from fastsgd._kernels.updates import norm_parts
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import AnyFloats, Floats, Record, Records, item, load, load_up_to, store
-from fastsgd._simd.vectors import (
-    absolute,
-    collapse,
-    column_run,
-    maximum,
-    minimum,
-    negative,
-    opaque,
-    rarely,
-    where,
-    width,
-)
+from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.vectors import absolute, maximum, minimum, negative, opaque, rarely, where, width
 
 LARGEST_VALUE = 1e150
 TRIAL = np.dtype(
@@ -371,7 +361,7 @@ def _pace(
 def _move(
     rows: Rows, row: int, metric: Metric, coef: AnyFloats, step: float, growth: float
 ) -> None:
-    (first, end), run, at = extent(rows, row), norm_parts(rows, 0.0), 0
+    (first, end), run, at = extent(rows, row), cell_run(rows), 0
     while at < end - first:
         column = column_at(rows, first, at)
         weights = load(coef, column, run)
@@ -391,7 +381,7 @@ def _penalise(
     softness: float,
     gain: float,
 ) -> None:
-    (first, end), run, now = extent(rows, row), norm_parts(rows, 0.0), metric.figures[0].rows
+    (first, end), run, now = extent(rows, row), cell_run(rows), metric.figures[0].rows
     if metric.inverse.size:  # each row charges one column, in turn, for all
         charged, charge = int(now) % rows.n_columns, softness * method.l2 * rows.n_columns
         along = metric.inverse[charged * coef.size :]

@@ -3,9 +3,10 @@ fit the step to the row."""
 
 from enum import IntEnum
 
-from fastsgd._simd.elementary import exp, log
+from fastsgd._simd.elementary import exp, log, polynomial
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import Floats, store
+from fastsgd._simd.runs import column_run, last, ramp
 from fastsgd._simd.vectors import (
     COLUMNS_AT_ONCE,
     Real,
@@ -13,8 +14,9 @@ from fastsgd._simd.vectors import (
     filled,
     minimum,
     negative,
-    ramp,
+    opaque,
     sqrt,
+    where,
 )
 
 DECAYS_AT_ONCE = 256
@@ -40,18 +42,35 @@ def decay(age: Real, power: Real) -> Real:
 
 @inline
 def fill_decays(decays: Floats, age: float, power: float, count: int) -> None:
-    """Tabulate `count` decays, from this age on, off the critical path."""
-    for position in range(0, count, COLUMNS_AT_ONCE):
-        store(decays, position, decay(ramp() + (age + position), power))
+    """Tabulate `count` decays, from this age on. Late in a run, a series is as exact and quicker."""
+    is_late = age > 64 * DECAYS_AT_ONCE * max(abs(power), 1.0)
+    middle, series = age + DECAYS_AT_ONCE / 2, _binomial_series(power)
+    at_middle, per_age, at = 0.0, 1.0 / middle, 0 - COLUMNS_AT_ONCE * is_late
+    while at < count:
+        ages = ramp(column_run(0.0)) + (age + at)
+        if is_late and at >= 0:
+            store(decays, at, at_middle * polynomial((ages - middle) * per_age, series))
+        else:
+            exact = decay(filled(ages, middle) if is_late else ages, power)
+            store(decays, max(at, 0), exact)
+            at_middle = last(exact, 0.0)
+        at = opaque(at + COLUMNS_AT_ONCE)
 
 
 @inline
-def fit_to_row(rule: int, rate: Real, loss: Real, squared_norm: float) -> tuple[Real, Real, float]:
-    """The rate for the penalty, the step size, and whether the row counts as a step."""
-    if rule == Rule.pa1:
-        if squared_norm == 0.0:
-            return 0.0 * rate, 0.0 * rate, 0.0
-        return rate, minimum(rate, loss / squared_norm), 1.0
-    if rule == Rule.pa2:
-        return rate, loss / (squared_norm + 0.5 / rate), 1.0
-    return rate, rate, 1.0
+def _binomial_series(power: float) -> tuple[float, ...]:
+    """Of (1 + u) ** -power."""
+    a = -power
+    b = a * (-power - 1) * (1 / 2)
+    c = b * (-power - 2) * (1 / 3)
+    d = c * (-power - 3) * (1 / 4)
+    e = d * (-power - 4) * (1 / 5)
+    f = e * (-power - 5) * (1 / 6)
+    return 1.0, a, b, c, d, e, f, f * (-power - 6) * (1 / 7)
+
+
+@inline
+def step_fraction(rule: int, rate: Real, loss: Real, squared_norm: float) -> Real:
+    """A passive-aggressive step, as a multiple of the rate."""
+    size = minimum(rate, loss / squared_norm) if rule == Rule.pa1 else loss / (squared_norm + 0.5 / rate)
+    return where(size > 0.0, size / rate, 0.0)

@@ -1,21 +1,26 @@
 """What the per-sample loop is told, what it works on, and what it leaves behind."""
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.examples import NO_CLASS
 from fastsgd._kernels.losses import SQUARED_ERROR
-from fastsgd._kernels.rows import padded
+from fastsgd._kernels.rows import FARTHEST_PREFETCH, DenseRows, padded
 from fastsgd._kernels.schedules import DECAYS_AT_ONCE, Rule
+from fastsgd._simd.jit import inline, inline_by_type, is_none
 from fastsgd._simd.loads import AnyFloats, Floats, Records
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, count_of
 
-LANES = 16
+LANES = max(2 * COLUMNS_AT_ONCE, 8)
 """How many models share a pass over X, one in each lane of a vector."""
+
+GROUP = 4
+"""How many rows can share a sweep over the weights."""
 
 RECENT = 1 - 1 / 256
 """What is kept of a stream's running figures from one row to the next."""
@@ -125,6 +130,7 @@ class Weights(NamedTuple):
     stored: Floats  # the weights are scale * stored
     l1_received: Floats | None
     history: Floats | None  # the iterates add up to history + mass * stored
+    blocks: Records  # just one
 
 
 class Results(NamedTuple):
@@ -142,31 +148,61 @@ class Orders(NamedTuple):
 
 GIVEN_FIELDS = (*Recipe._fields, *Role._fields)
 _RUNNING_FIELDS = (
-    *("current_rate", "steps", "scale", "intercept", "l1_accrued"),
+    *("current_rate", "steps", "scale", "intercept", "l1_accrued", "squares", "magnitudes"),
     *("mass", "intercept_history", "averaged", "averaged_before"),
-    *("status", "best", "stalls", "hopeless_epochs", "loss_sum", "intercept_sum"),
-    *("overshoot", "recent_loss", "square_sum", "largest_square"),
+    *("status", "best", "stalls", "hopeless_epochs", "loss_sum", "penalty_sum", "overflow_check"),
 )
-# Norms of the weights, and their sums over an epoch, stay spread over a vector until it ends.
-_SPREAD_FIELDS = "squares", "magnitudes", "squares_sum", "magnitudes_sum"
-_SHARED_FIELDS = "recent_weight", "rows_counted", "norm_sum", "largest_norm", "reach", "input_check"
+# These stay spread over a vector of rows, or over the models.
+_SPREAD_FIELDS = (
+    *("input_check", "norm_sum", "square_sum", "recent_loss", "recent_weight"),
+    *("overshoot", "reach", "largest_norm", "largest_square"),
+)
 
 
 def _state_dtype(lanes: int) -> np.dtype[np.void]:
     """`running` lies over all that starts from zero."""
     given = [(name, "f8", (lanes,)) for name in GIVEN_FIELDS] + [("n_models", "f8"), ("seed", "f8")]
-    fields = np.dtype(
-        given
-        + [(name, "f8", (lanes,)) for name in _RUNNING_FIELDS]
+    running = (
+        [(name, "f8", (lanes,)) for name in _RUNNING_FIELDS]
         + [(name, "f8", (max(lanes, COLUMNS_AT_ONCE),)) for name in _SPREAD_FIELDS]
-        + [(name, "f8") for name in _SHARED_FIELDS]
+        + [("rows_counted", "f8")]
         + [(name, "i8") for name in ("position", "epoch", "n_visits", "has_begun")]
-        + [("decays", "f8", (DECAYS_AT_ONCE,))]
     )
-    start, end = np.dtype(given).itemsize, fields.itemsize - 8 * DECAYS_AT_ONCE
-    running = np.dtype(("f8", (padded((end - start) // 8),)))
-    return np.dtype({**(fields.fields or {}), "running": (running, start)})  # type: ignore[call-overload]
+    fields = np.dtype([*given, *running, ("spare", "f8", (WIDEST,))])
+    zeroed = np.dtype(("f8", (padded(np.dtype(running).itemsize // 8),))), np.dtype(given).itemsize
+    return np.dtype({**(fields.fields or {}), "running": zeroed})  # type: ignore[call-overload]
 
 
 STATE_DTYPES = {lanes: _state_dtype(lanes) for lanes in (1, LANES)}
 """The record of one pass."""
+
+
+@inline
+def block_rows(lanes: int) -> int:
+    return DECAYS_AT_ONCE if lanes == 1 else 32
+
+
+def _block_dtype(lanes: int) -> np.dtype[np.void]:
+    """Tables for some rows. `rows`, which are offsets if dense, and `masses` begin a `GROUP` early."""
+    size = block_rows(lanes) + 3 * WIDEST
+    planned = "targets", "rates", "scales", "gains", "intercept_gains", "charged", "l1_accrued"
+    noted = "shares", "masses", "predictions", "slopes", "squares", "magnitudes"
+    return np.dtype(
+        [(name, "f8", (size * lanes,)) for name in (*planned, *noted)]
+        + [(name, "f8", (size,)) for name in ("weights", "advances", "norms", "decays")]
+        + [("rows", "i8", (size + FARTHEST_PREFETCH,)), ("limit", "f8", (lanes,))]
+        + [(name, "i8") for name in ("loss", "rule", "measures", "distance", "is_far")]
+    )
+
+
+BLOCK_DTYPES = {lanes: _block_dtype(lanes) for lanes in (1, LANES)}
+
+
+def by_grouping(single: Callable[..., Any], grouped: Callable[..., Any]) -> Any:
+    """Dense rows go four to a sweep, unless there is an L1 penalty or there are several models."""
+
+    def choose(rows: Any, l1_received: Any, lanes: Any, *_: Any) -> Callable[..., Any]:
+        is_plain = rows.instance_class is DenseRows and is_none(l1_received)
+        return grouped if is_plain and count_of(lanes) == 1 else single
+
+    return inline_by_type(choose)

@@ -16,7 +16,8 @@ from fastsgd._kernels.schedules import decay
 from fastsgd._kernels.state import Models, Oddity, Results, Status, Weights
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import AnyFloats, Floats, Record, Records, get, item, load, put, store
-from fastsgd._simd.vectors import anywhere, column_run, filled, opaque, width
+from fastsgd._simd.runs import collapse, column_run, highest
+from fastsgd._simd.vectors import Real, anywhere, filled, opaque, width
 
 ITERATE, MEAN = 0, 1
 _ROWS_FOR_TYPICAL = 20  # before so many, no row counts as unusual
@@ -124,7 +125,7 @@ def begin(
         store(state.current_rate, lane, item(state.rate, lane))
         store(state.status, lane, Status.running.value)
         store(state.recent_loss, lane, standing.recent_loss)
-        state.recent_weight = standing.recent_weight
+        store(state.recent_weight, lane, standing.recent_weight)
         _load_averaged(models.hidden, weights.history, columns, count, state, lane, standing)
 
 
@@ -151,6 +152,16 @@ def _collect_mean(
             column = opaque(column + 1)
         total = item(state.intercept_history, lane)
         store(mean, column, total / averaged if averaged else item(thetas, column))
+
+
+@inline
+def _total(spread: Real, field: Floats, state: Record, lane: int) -> float:
+    return item(field, lane) if state.scale.size > 1 else collapse(spread, 0.0)
+
+
+@inline
+def _largest(spread: Real, field: Floats, state: Record, lane: int) -> float:
+    return item(field, lane) if state.scale.size > 1 else highest(spread, 0.0)
 
 
 @inline
@@ -185,19 +196,19 @@ def collect(
         store(state.status, lane, standing.status)
 
     before, steps = models.standings[int(item(state.model, lane))], item(state.steps, lane)
-    standing.epochs, standing.overshoot = state.epoch, item(state.overshoot, lane)
+    standing.epochs, standing.overshoot = state.epoch, _largest(get(state.overshoot), state.overshoot, state, lane)
     if state.epoch > 1:
         rate *= decay(steps + item(state.offset, lane), item(state.power, lane))
-    standing.final_overshoot = rate * state.reach if state.epoch > 1 else standing.overshoot
+    standing.final_overshoot = rate * _largest(get(state.reach), state.reach, state, lane) if state.epoch > 1 else standing.overshoot
     standing.steps, standing.steps_behind = steps, before.steps_behind
     standing.averaged = item(state.averaged, lane)
     standing.recent_loss, standing.recent_weight = (
-        item(state.recent_loss, lane),
-        state.recent_weight,
+        _total(get(state.recent_loss), state.recent_loss, state, lane),
+        _total(get(state.recent_weight), state.recent_weight, state, lane),
     )
     standing.rows_seen = before.rows_seen + state.rows_counted
-    standing.norm_sum = before.norm_sum + state.norm_sum
-    standing.square_sum = before.square_sum + item(state.square_sum, lane)
+    standing.norm_sum = before.norm_sum + _total(get(state.norm_sum), state.norm_sum, state, lane)
+    standing.square_sum = before.square_sum + _total(get(state.square_sum), state.square_sum, state, lane)
     _note_oddities(state, lane, before, standing)
 
 
@@ -214,7 +225,7 @@ def _typical(
 
 @inline
 def _note_oddities(state: Record, lane: int, before: Record, now: Record) -> None:
-    norm, square = state.largest_norm, item(state.largest_square, lane)
+    norm, square = _largest(get(state.largest_norm), state.largest_norm, state, lane), _largest(get(state.largest_square), state.largest_square, state, lane)
     now.norm_limit = math.inf
     if now.overshoot > 2.0:
         now.norm_limit = _typical(before, before.norm_sum, now, now.norm_sum, norm)

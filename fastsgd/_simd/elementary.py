@@ -31,7 +31,7 @@ _ARTANH_SERIES = tuple(2 / (2 * power + 1) for power in range(11))
 
 
 @intrinsic
-def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
     """Estrin's scheme, whose chain of dependent operations is only logarithmic in the degree."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -80,7 +80,7 @@ def exp(x: Real) -> Real:
     rounded = x * (1 / _LN2) + _ROUNDER
     exponent = rounded - _ROUNDER
     remainder = x - exponent * _LN2_HEAD - exponent * _LN2_TAIL
-    return _polynomial(remainder, _EXP_SERIES) * _two_to_the(rounded)
+    return polynomial(remainder, _EXP_SERIES) * _two_to_the(rounded)
 
 
 @inline
@@ -89,4 +89,4 @@ def log(x: Real) -> Real:
     exponent = _biased_exponent(x * _SQRT2) - _EXPONENT_BIAS
     mantissa = x * _two_to_the(_ROUNDER - exponent)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    return exponent * _LN2 + ratio * _polynomial(ratio * ratio, _ARTANH_SERIES)
+    return exponent * _LN2 + ratio * polynomial(ratio * ratio, _ARTANH_SERIES)

@@ -71,13 +71,17 @@ def holds_inputs(record_class: Class) -> Class:
     return record_class
 
 
-def inline_by_type(choose: Callable[[Any], Callable[..., Any]]) -> Any:
-    """Make a helper whose body `choose` picks from the Numba type of its first argument."""
+def is_none(kind: Any) -> bool:
+    return isinstance(kind, numba.types.NoneType)
+
+
+def inline_by_type(choose: Callable[..., Callable[..., Any]]) -> Any:
+    """Make a helper whose body `choose` picks from the Numba types of its arguments."""
 
     def helper(*arguments: Any) -> Any:
         raise TypeError("Only kernels can call this function.")
 
-    overload(helper, jit_options=_INLINE_OPTIONS, strict=False)(lambda *kinds: choose(kinds[0]))
+    overload(helper, jit_options=_INLINE_OPTIONS, strict=False)(lambda *kinds: choose(*kinds))
     return helper
 
 

@@ -12,6 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from fastsgd._simd.target import HAS_MASKED_LOADS
 from fastsgd._simd.vectors import (
     DOUBLE,
     INT32,
@@ -29,6 +30,7 @@ Indices = NDArray[np.int32] | NDArray[np.int64]
 Records = NDArray[np.void]
 Record = Any
 """One of `Records`. Only Numba knows its fields, and checks them as it compiles."""
+
 
 CACHE_LINE = 64
 _BYTES = ir.IntType(8).as_pointer()
@@ -85,30 +87,86 @@ def load(typing: Any, array: Any, offset: Any, like: Any) -> Any:
     return real_type(count_of(like))(array, offset, like), _loader(count_of(like))
 
 
-def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count: int) -> list[Any]:
-    """The pointer, alignment and mask for the first values[2] lanes."""
-    is_short = builder.icmp_signed("<", values[2], INT64(count))
-    used = builder.select(is_short, values[2], INT64(count))
-    lanes = ir.Constant(ir.VectorType(INT64, count), list(range(count)))
-    return [
-        _pointer(context, builder, signature, values, count, used),
-        INT32(signature.args[0].dtype.bitwidth // 8),
-        builder.icmp_signed("<", lanes, broadcast(builder, values[2], count)),
-    ]
+def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
+    dtype, available = signature.args[0].dtype, values[2]
+    zeros, size = ir.Constant(ir.VectorType(context.get_data_type(dtype), count), None), dtype.bitwidth // 8
+    used = call_llvm(builder, "llvm.smin.i64", INT64, [available, INT64(count)])
+    touched = call_llvm(builder, "llvm.smax.i64", INT64, [used, INT64(1)])
+    pointer = _pointer(context, builder, signature, values, count, touched)
+    integer = ir.IntType(dtype.bitwidth)
+    limit = broadcast(builder, available if integer == INT64 else builder.trunc(used, integer), count)
+    mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(count))), limit)
+    if HAS_MASKED_LOADS:
+        name = f"llvm.masked.load.v{count}f{dtype.bitwidth}.p0"
+        return call_llvm(builder, name, zeros.type, [pointer, INT32(size), mask, zeros])
+    # LLVM would branch on every lane. Reading the first element again takes no branch.
+    elements, lanes = builder.bitcast(pointer, zeros.type.element.as_pointer()), zeros
+    for lane in map(INT64, range(count)):
+        at = builder.select(builder.icmp_signed("<", lane, available), lane, INT64(0))
+        lanes = builder.insert_element(lanes, builder.load(builder.gep(elements, [at]), align=size), lane)
+    return builder.select(mask, lanes, zeros)
 
 
 @intrinsic
 def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) -> Any:
-    """Like `load`, but lanes past the first `available`, at least one, are zero and never read."""
+    """Like `load`, but lanes past the first `available` are zero. `offset` has to be in the array."""
     count = count_of(like)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        zeros = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), count), None)
-        name = f"llvm.masked.load.v{count}f{array.dtype.bitwidth}.p0"
-        arguments = [*_first_lanes(context, builder, signature, values, count), zeros]
-        return _widened(builder, call_llvm(builder, name, zeros.type, arguments))
+        return _widened(builder, _first_lanes(context, builder, signature, values, count))
 
     return real_type(count)(array, offset, types.int64, like), generate if count > 1 else _loader(1)
+
+
+def _places(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """Pointers to array[indices[offset + k]], in which the last index repeats if there are too few;
+    or with a model in each lane, one pointer to all their values."""
+    array, indices, offset, like, lanes = signature.args
+    count, n_models = count_of(like) // count_of(lanes), count_of(lanes)
+    at_indices, at_array = types.void(indices, offset), types.void(array, types.int64)
+    source = _pointer(context, builder, at_indices, values[1:3], 1, INT64(1))
+    left = builder.sub(context.make_array(indices)(context, builder, values[1]).nitems, values[2])
+    if count > 1:
+        spare = cgutils.alloca_once(builder, context.get_data_type(indices.dtype), count)
+        is_short = builder.icmp_signed("<", left, INT64(count))
+        with builder.if_then(is_short, likely=False), cgutils.for_range(builder, INT64(count)) as lane:
+            at = call_llvm(builder, "llvm.smin.i64", INT64, [lane.index, builder.sub(left, INT64(1))])
+            builder.store(builder.load(builder.gep(source, [at])), builder.gep(spare, [lane.index]))
+        source = builder.select(is_short, spare, source)
+    columns = [builder.load(builder.gep(source, [INT64(lane)])) for lane in range(count)]
+    columns = [context.cast(builder, column, indices.dtype, types.int64) for column in columns]
+    starts = [builder.mul(column, INT64(n_models)) for column in columns]
+    return [_pointer(context, builder, at_array, [values[0], at], n_models, INT64(n_models)) for at in starts]
+
+
+@intrinsic
+def gather(typing: Any, array: Any, indices: Any, offset: Any, like: Any, lanes: Any) -> Any:
+    """The values at the next indices, which may run on into the following row's."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places, alignment = _places(context, builder, signature, values), array.dtype.bitwidth // 8
+        loaded = [builder.load(place, align=alignment) for place in places]
+        if len(loaded) == 1:
+            return _widened(builder, loaded[0])
+        run = ir.Constant(ir.VectorType(loaded[0].type, len(loaded)), None)
+        for lane, value in enumerate(loaded):
+            run = builder.insert_element(run, value, INT32(lane))
+        return _widened(builder, run)
+
+    return real_type(count_of(like))(array, indices, types.int64, like, lanes), generate
+
+
+@intrinsic
+def scatter(typing: Any, array: Any, indices: Any, offset: Any, value: Any, lanes: Any) -> Any:
+    """The reverse of `gather`, into float64. Earlier lanes are written last, over surplus ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        places = _places(context, builder, signature, values)
+        for lane, place in reversed(list(enumerate(places))):
+            own = values[3] if len(places) == 1 else builder.extract_element(values[3], INT32(lane))
+            builder.store(own, place, align=8)
+
+    return types.void(array, indices, types.int64, value, lanes), generate
 
 
 def _narrowed(builder: Any, value: Any, dtype: Any) -> Any:

@@ -12,10 +12,13 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fastsgd._simd.target import DOUBLES_IN_A_REGISTER, HAS_MASKED_LOADS
+
 Real = Any
 """A float64, or a vector of them."""
 
-COLUMNS_AT_ONCE = 8
+COLUMNS_AT_ONCE, WIDEST = DOUBLES_IN_A_REGISTER, 8
+ENTRIES_AT_ONCE = 8 if HAS_MASKED_LOADS else 4
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 
@@ -173,26 +176,6 @@ def width(typing: Any, value: Any) -> Any:
     return types.int64(value), lambda *_: INT64(count_of(value))
 
 
-@intrinsic
-def column_run(typing: Any, lanes: Any) -> Any:
-    """Zeros for as many columns as one step covers: a vector holds either columns or models."""
-    result = real_type(1 if isinstance(lanes, Vector) else COLUMNS_AT_ONCE)
-    return result(lanes), lambda context, *_: context.get_constant_null(result)
-
-
-@intrinsic
-def collapse(typing: Any, value: Any, lanes: Any) -> Any:
-    """One number for each model: the sum of a vector of columns, and anything else as it is."""
-    if count_of(lanes) > 1 or count_of(value) == 1:
-        return value(value, lanes), lambda context, builder, signature, values: values[0]
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name = f"llvm.vector.reduce.fadd.v{value.count}f64"
-        return call_llvm(builder, name, DOUBLE, [DOUBLE(-0.0), values[0]], fastmath=["reassoc"])
-
-    return types.float64(value, lanes), generate
-
-
 def _any_lane(builder: Any, condition: Any, kind: Any) -> Any:
     bits = builder.bitcast(condition, ir.IntType(count_of(kind)))
     return builder.icmp_unsigned("!=", bits, bits.type(0))
@@ -205,15 +188,23 @@ def anywhere(typing: Any, condition: Any) -> Any:
     )
 
 
+def _expected(condition: Any, outcome: bool) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        holds = _any_lane(builder, values[0], condition)
+        return call_llvm(builder, "llvm.expect.i1", holds.type, [holds, holds.type(outcome)])
+
+    return types.boolean(condition), generate
+
+
 @intrinsic
 def rarely(typing: Any, condition: Any) -> Any:
     """`anywhere`, for a branch that should stay a branch, out of the way of the usual path."""
+    return _expected(condition, False)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        holds = _any_lane(builder, values[0], condition)
-        return call_llvm(builder, "llvm.expect.i1", holds.type, [holds, holds.type(0)])
 
-    return types.boolean(condition), generate
+@intrinsic
+def usually(typing: Any, condition: Any) -> Any:
+    return _expected(condition, True)
 
 
 @intrinsic
@@ -231,10 +222,3 @@ def count_bits(typing: Any, word: Any) -> Any:
     return types.uint64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
-@intrinsic
-def ramp(typing: Any) -> Any:
-    """0, 1, 2 and so on, for a run of columns."""
-    values = ir.Constant(
-        ir.VectorType(DOUBLE, COLUMNS_AT_ONCE), [*map(float, range(COLUMNS_AT_ONCE))]
-    )
-    return Vector(COLUMNS_AT_ONCE)(), lambda *_: values

@@ -14,6 +14,7 @@ from fastsgd._kernels.epochs import Mode, Reply
 from fastsgd._kernels.rows import Rows, padded
 from fastsgd._kernels.shuffle import HEADER
 from fastsgd._kernels.state import (
+    BLOCK_DTYPES,
     GIVEN_FIELDS,
     LANES,
     STANDING,
@@ -88,6 +89,8 @@ class Learner:
         self.models, self.mode, self.states = models, mode, initial_states(passes)
         self.orders = Orders(np.empty(0, np.uint32), NONE_HELD_OUT)
         self._lanes = LANES if len(passes[0]) > 1 else 1
+        block = BLOCK_DTYPES[self._lanes]
+        self._blocks = aligned_zeros(block.itemsize // 8).view(block)
         self._has_l1 = any([recipe.l1 for members in passes for recipe, _ in members])  # noqa: C419
         self._is_one_epoch = passes[0][0][0].max_epochs == 1 and self._lanes == 1
         n_models = sum(map(len, passes))
@@ -137,6 +140,7 @@ class Learner:
             aligned_zeros(size),
             aligned_zeros(size) if self._has_l1 else None,
             aligned_zeros(size) if averages else None,
+            self._blocks,
         )
         thetas = np.empty((len(self.standings), 1 + averages, rows.n_columns + 1))
         self.results, self._n_columns = Results(thetas, self.standings, self.curves), rows.n_columns

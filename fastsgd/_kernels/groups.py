@@ -1,0 +1,135 @@
+"""Four dense rows to a sweep over the weights.
+
+It is the same arithmetic reordered: a row's prediction after the steps before it is its prediction
+without them, plus each step times the product of the two rows.
+"""
+
+from typing import NamedTuple
+
+from fastsgd._kernels.rows import DenseRows
+from fastsgd._kernels.state import GROUP
+from fastsgd._kernels.sweeps import slope_at
+from fastsgd._simd.jit import inline
+from fastsgd._simd.loads import AnyFloats, Floats, Record, item, load, load_up_to, prefetch, store
+from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
+from fastsgd._simd.vectors import Real, negative, opaque, width
+
+Four = tuple[Real, Real, Real, Real]
+FourRows = tuple[int, int, int, int]
+
+NO_STEPS = 0.0, 0.0, 0.0, 0.0
+
+
+class Products(NamedTuple):
+    """Of the rows a, b, c and d."""
+
+    with_weights: Real
+    near: Real  # ab, bc, cd, ad
+    far: Real  # ac, bd
+
+
+@inline
+def _starts(block: Record, at: int) -> FourRows:
+    a, b = item(block.rows, GROUP + at), item(block.rows, GROUP + at + 1)
+    return a, b, item(block.rows, GROUP + at + 2), item(block.rows, GROUP + at + 3)
+
+
+@inline
+def _load_four(values: AnyFloats, starts: FourRows, column: int, left: int) -> Four:
+    return (
+        load_up_to(values, starts[0] + column, left, column_run(0.0)),
+        load_up_to(values, starts[1] + column, left, column_run(0.0)),
+        load_up_to(values, starts[2] + column, left, column_run(0.0)),
+        load_up_to(values, starts[3] + column, left, column_run(0.0)),
+    )
+
+
+@inline
+def _prefetch_four(values: AnyFloats, starts: FourRows, column: int) -> None:
+    prefetch(values, starts[0] + column)
+    prefetch(values, starts[1] + column)
+    prefetch(values, starts[2] + column)
+    prefetch(values, starts[3] + column)
+
+
+@inline
+def _plus(base: Real, factors: Four, rows: Four) -> Real:
+    return base + factors[0] * rows[0] + factors[1] * rows[1] + factors[2] * rows[2] + factors[3] * rows[3]
+
+
+@inline
+def _sweep_at(
+    stored: Floats, history: Floats | None, steps: Four, undoing: Four, column: int, old: Four, new: Four, sums: tuple[Real, ...]
+) -> tuple[Real, ...]:
+    w = _plus(load(stored, column, old[0]), steps, old)
+    store(stored, column, w)
+    if history is not None:
+        store(history, column, _plus(load(history, column, w), undoing, old))
+    (a, b, c, d), (wa, wb, wc, wd, aa, bb, cc, dd, ab, bc, cd, ad, ac, bd) = new, sums
+    return (
+        wa + w * a, wb + w * b, wc + w * c, wd + w * d,
+        aa + a * a, bb + b * b, cc + c * c, dd + d * d,
+        ab + a * b, bc + b * c, cd + c * d, ad + a * d, ac + a * c, bd + b * d,
+    )  # fmt: skip
+
+
+@inline
+def sweep_four(rows: DenseRows, at: int, steps: Four, stored: Floats, history: Floats | None, block: Record) -> Products:
+    """Take the steps of the four rows before `at`, and multiply with the next four."""
+    values, n_columns, z, column = rows.values, rows.n_columns, negative(column_run(0.0)), 0
+    old, new, later = _starts(block, at - GROUP), _starts(block, at), _starts(block, at + block.distance)
+    masses = unpacked(load(block.masses, at, collapse_four(z, z, z, z)))
+    undoing = -masses[0] * steps[0], -masses[1] * steps[1], -masses[2] * steps[2], -masses[3] * steps[3]
+    sums = z, z, z, z, z, z, z, z, z, z, z, z, z, z
+    while column + width(z) < n_columns:
+        if width(z) == 8 or column & 7 == 0:
+            _prefetch_four(values, later, column)
+        x = _load_four(values, old, column, width(z)), _load_four(values, new, column, width(z))
+        sums = _sweep_at(stored, history, steps, undoing, column, *x, sums)
+        column = opaque(column + width(z))
+    _prefetch_four(values, later, column)
+    _prefetch_four(values, later, column + width(z) - 1)
+    left = n_columns - column
+    x = _load_four(values, old, column, left), _load_four(values, new, column, left)
+    sums = _sweep_at(stored, history, steps, undoing, column, *x, sums)
+    store(block.norms, at, collapse_four(sums[4], sums[5], sums[6], sums[7]))
+    return Products(
+        collapse_four(sums[0], sums[1], sums[2], sums[3]),
+        collapse_four(sums[8], sums[9], sums[10], sums[11]),
+        collapse_four(sums[12], sums[13], sums[12], sums[13]),
+    )
+
+
+@inline
+def step_in_turn(products: Products, intercept: float, at: int, state: Record, block: Record) -> tuple[Four, float]:
+    """Returns the four steps, and the new intercept."""
+    like = products.near
+    gains, by_intercept = load(block.gains, at, like), load(block.intercept_gains, at, like)
+    # What a slope of 1 in one row adds to the prediction of a later one.
+    ab, bc, cd, _ = unpacked(products.near * (gains * load(block.scales, at + 1, like)) - by_intercept)
+    ac, bd, _, _ = unpacked(products.far * (gains * load(block.scales, at + 2, like)) - by_intercept)
+    ad = unpacked(like)[3] * (item(block.gains, at) * item(block.scales, at + 3)) - item(block.intercept_gains, at)
+
+    a, b, c, d = unpacked(load(block.scales, at, like) * products.with_weights + (intercept + load(block.charged, at, like)))
+    first = slope_at(a, at, state, block)
+    second = slope_at(b + first * ab, at + 1, state, block)
+    third = slope_at(c + first * ac + second * bc, at + 2, state, block)
+    fourth = slope_at(d + first * ad + second * bd + third * cd, at + 3, state, block)
+    slopes = first, second, third, fourth
+    moves = _scaled(slopes, block.intercept_gains, at)
+    return _scaled(slopes, block.gains, at), intercept - moves[0] - moves[1] - moves[2] - moves[3]
+
+
+@inline
+def _scaled(slopes: Four, table: Floats, at: int) -> Four:
+    a, b = slopes[0] * item(table, at), slopes[1] * item(table, at + 1)
+    return a, b, slopes[2] * item(table, at + 2), slopes[3] * item(table, at + 3)
+
+
+@inline
+def squared_length(stored: Floats) -> float:
+    total, at = column_run(0.0), 0
+    while at < stored.size:
+        total += load(stored, at, total) * load(stored, at, total)
+        at = opaque(at + width(total))
+    return collapse(total, 0.0)
