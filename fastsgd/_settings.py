@@ -105,6 +105,7 @@ def recipe_for(settings: Settings, is_sparse: bool) -> Recipe:
         max_epochs=settings.max_iter,
         tol=-math.inf if tol is None else tol,
         patience=math.inf if tol is None else settings.n_iter_no_change,
+        has_objective=tol is not None or settings.verbose > 0,
         adaptive=schedule == "adaptive",
     )
 

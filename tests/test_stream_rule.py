@@ -245,14 +245,14 @@ def test_classes_may_be_a_lazy_array():
 
 
 @pytest.mark.parametrize("n_rows", [1, 50])
-@pytest.mark.parametrize("make", [rescued, lambda: SGDRegressor(average=True).fit(*gaussian(99))])
+@pytest.mark.parametrize("make", [rescued, lambda: SGDRegressor(average=True, random_state=0).fit(*gaussian(99))])
 def test_a_shallow_copy_learns_on_its_own(make, n_rows):
     X, y = gaussian(n_rows)
     model = make().partial_fit(X, y)
     twin, before = copy.copy(model), model.predict(X)
     model.partial_fit(X, y + 1)
     assert_array_equal(twin.predict(X), before)
-    assert_allclose(twin.partial_fit(X, y + 1).predict(X), model.predict(X), rtol=0.01)
+    assert_array_equal(twin.partial_fit(X, y + 1).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize("bad", [np.nan, 1e200])

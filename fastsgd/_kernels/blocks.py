@@ -12,7 +12,7 @@ from fastsgd._kernels.penalties import shrink_factor
 from fastsgd._kernels.rows import Rows, is_dense, prefetch_distance, squared_norm
 from fastsgd._kernels.schedules import Rule, decay, fill_decays
 from fastsgd._kernels.shuffle import RowNumbers
-from fastsgd._kernels.state import GROUP, RECENT, block_rows, by_grouping
+from fastsgd._kernels.state import GROUP, RECENT, block_rows
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import Floats, Record, add, get, item, load, put, store
 from fastsgd._simd.runs import (
@@ -37,9 +37,8 @@ from fastsgd._simd.vectors import (
 )
 
 _SMALLEST_SCALE, _CACHED_ROWS = 1e-6, 2**15
+_BUSY_SHARE = 0.22
 _FADING = RECENT ** np.arange(block_rows(1), -8.0, -1)
-
-_is_grouped = by_grouping(lambda rows, l1_received, lanes: False, lambda rows, l1_received, lanes: True)
 
 
 @inline
@@ -57,16 +56,20 @@ def plan_block(
     `scales`, and the intercept's cost in `charged`, are those before each row and after the last.
     """
     scale, steps, intercept_rate = get(state.scale), get(state.steps), get(state.intercept_rate)
-    _read_rows(examples, order, count, _is_grouped(examples.rows, l1_received, scale), state, block)
+    _read_rows(examples, order, count, state, block)
     run, lanes, has_table = column_run(scale), width(scale), _tabulate_decays(count, state, block)
     charged, accrued, mass, at = filled(scale, 0.0), get(state.l1_accrued), get(state.mass), 0
     store(block.scales, 0, scale)
     while at < count + GROUP:  # the last group may reach beyond the last row
-        own, advance = at * lanes, where(ramp(run) + at < count, load(block.advances, at, run), 0.0)
+        own, advance = at * lanes, _advance(at, count, run, block)
         if has_table or lanes == 1:
             rate = get(state.current_rate) * where(advance != 0.0, load(block.decays, at, run), 0.0)
         else:
-            rate = get(state.current_rate) * advance * decay(get(state.steps) + get(state.offset) + at, get(state.power))
+            rate = (
+                get(state.current_rate)
+                * advance
+                * decay(get(state.steps) + get(state.offset) + at, get(state.power))
+            )
         factors = running_product(shrink_factor(get(state.l2), rate), scale)
         shrunk, step_size = scale * factors, rate * load(block.weights, at, run)
         store(block.rates, own, rate)
@@ -74,7 +77,9 @@ def plan_block(
         store(block.gains, own, negative(step_size) / shrunk)
         store(block.intercept_gains, own, step_size * intercept_rate)
         if rarely(get(state.intercept_cost) != 0.0):
-            charges = charged - running_sum(rate * (get(state.intercept_cost) * intercept_rate), scale)
+            charges = charged - running_sum(
+                rate * (get(state.intercept_cost) * intercept_rate), scale
+            )
             store(block.charged, own + lanes, charges)
             charged = last(charges, scale)
         if l1_received is not None:
@@ -98,9 +103,19 @@ def plan_block(
 
 
 @inline
+def _advance(at: int, count: int, run: Real, block: Record) -> Real:
+    """1 for a row that counts as a step. The rule pa1 passes over empty ones."""
+    advance = where(ramp(run) + at < count, 1.0, 0.0)
+    if rarely(block.rule == Rule.pa1.value):
+        return where(load(block.norms, at, run) != 0.0, advance, 0.0)
+    return advance
+
+
+@inline
 def _end_at(count: int, lanes: Real, block: Record) -> None:
     for at in range(count, count + GROUP):
         store(block.gains, at * width(lanes), filled(lanes, 0.0))
+        store(block.intercept_gains, at * width(lanes), filled(lanes, 0.0))
 
 
 @inline
@@ -116,7 +131,11 @@ def _tabulate_decays(count: int, state: Record, block: Record) -> bool:
 
 @inline
 def _read_rows(
-    examples: Examples, order: RowNumbers, count: int, is_grouped: bool, state: Record, block: Record
+    examples: Examples,
+    order: RowNumbers,
+    count: int,
+    state: Record,
+    block: Record,
 ) -> None:
     rows, lanes, at = examples.rows, filled(get(state.scale), 0.0), 0
     block.loss, block.rule = int(item(state.loss, 0)), int(item(state.rule, 0))
@@ -125,13 +144,13 @@ def _read_rows(
     put(block.limit, get(state.slope_limit) if is_plain else lanes - 1.0)
     # Unless the rate grows, no later epoch can overshoot where the first did not.
     block.measures = state.epoch == 0 or not is_plain or anywhere(get(state.power) < 0.0)
+    block.has_objective = anywhere(get(state.has_objective) != 0.0)
     unit = rows.n_columns if is_dense(rows) else 1
     while at < count:
-        target, weight = target_and_weight(examples, item(order, at), lanes)
         block.rows[np.uint64(GROUP + at)] = item(order, at) * unit
+        target, weight = target_and_weight(examples, item(order, at), lanes)
         store(block.targets, at * width(lanes), target)
         store(block.weights, at, weight)
-        store(block.advances, at, 1.0)
         at = opaque(at + 1)
     while at < count + 2 * GROUP + block.distance:
         block.rows[np.uint64(GROUP + at)] = item(order, min(at, order.size - 1)) * unit
@@ -139,55 +158,75 @@ def _read_rows(
     for at in range(GROUP):
         block.rows[at] = block.rows[GROUP]
     at = 0
-    while at < count and (block.rule == Rule.pa1.value or (block.measures and not is_grouped)):
+    while at < count and block.rule == Rule.pa1.value:
         store(block.norms, at, squared_norm(rows, item(order, at)))
-        if block.rule == Rule.pa1.value and item(block.norms, at) == 0.0:
-            store(block.advances, at, 0.0)  # it passes over empty rows
         at = opaque(at + 1)
 
 
 @inline
 def tally_block(
-    rows: Rows, count: int, l1_received: Floats | None, history: Floats | None, state: Record, block: Record
+    rows: Rows,
+    count: int,
+    is_grouped: bool | None,
+    l1_received: Floats | None,
+    history: Floats | None,
+    state: Record,
+    block: Record,
 ) -> None:
     """Add the rows' terms to the epoch's objective, and bring the state up to the last row."""
     intercept, length = get(state.intercept), get(state.squares)
     run, lanes, zero = column_run(intercept), width(intercept), filled(intercept, 0.0)
     like = losses = penalties = intercept_history = averaged = filled(run, zero)
-    counted, taken, at = run, run, 0
+    counted, taken, moved, at = run, run, like, 0
     while at < count:
         own, is_row = at * lanes, ramp(run) + at < count
         weight = where(is_row, load(block.weights, at, run), 0.0)
         target, prediction = load(block.targets, own, like), load(block.predictions, own, like)
-        slope, scale = where(is_row, load(block.slopes, own, like), 0.0), load(block.scales, own, like)
-        after = intercept - running_sum(where(is_row, slope * load(block.intercept_gains, own, like), 0.0), zero)
+        slope, scale = (
+            where(is_row, load(block.slopes, own, like), 0.0),
+            load(block.scales, own, like),
+        )
+        after = intercept - running_sum(
+            where(is_row, slope * load(block.intercept_gains, own, like), 0.0), zero
+        )
         before = shifted(after, intercept, zero) + load(block.charged, own, like)
         squares = load(block.squares, own, like)
-        if _is_grouped(rows, l1_received, zero):  # |w + s x|² = |w|² + s (2 w·x + s |x|²)
+        if is_grouped is not None and block.has_objective:  # |w + s x|² = |w|² + s (2 w·x + s |x|²)
             step = slope * load(block.gains, own, like)
-            growth = step * (2.0 * (prediction - before) / scale + step * load(block.norms, at, run))
+            growth = step * (
+                2.0 * (prediction - before) / scale + step * load(block.norms, at, run)
+            )
             lengths = length + running_sum(growth, zero)
             squares, length = shifted(lengths, length, zero), last(lengths, zero)
 
-        value = where(weight != 0.0, loss_terms(block.loss, get(state.epsilon), SHARP, target, prediction)[0], 0.0)
+        value = where(
+            weight != 0.0,
+            loss_terms(block.loss, get(state.epsilon), SHARP, target, prediction)[0],
+            0.0,
+        )
         penalty = 0.5 * get(state.l2) * scale * scale * squares + get(state.intercept_cost) * before
         if l1_received is not None:
             penalty += get(state.l1) * scale * load(block.magnitudes, own, like)
         losses += value
+        if not is_dense(rows):
+            moved += where(slope != 0.0, 1.0, 0.0)
         penalties += where(weight != 0.0, penalty, 0.0)
         counted += where(weight != 0.0, 1.0, 0.0)
-        taken += where(is_row, load(block.advances, at, run), 0.0)
+        taken += _advance(at, count, run, block)
         if history is not None:
             share = where(is_row, load(block.shares, own, like), 0.0)
-            intercept_history += where(is_row, share * (after + load(block.charged, own + lanes, like)), 0.0)
+            intercept_history += where(
+                is_row, share * (after + load(block.charged, own + lanes, like)), 0.0
+            )
             averaged += share
         if block.measures:
             _measure(at, count, value, target, weight, state, block)
         intercept, at = last(after, zero), opaque(at + width(run))
 
+    # Where many rows move the weights, guessing which ones costs more than moving them all.
+    block.is_busy = collapse(moved, 0.0) > _BUSY_SHARE * count
     final = (count - 1) * lanes
     put(state.scale, load(block.scales, final + lanes, zero))
-    put(state.intercept, intercept + load(block.charged, final + lanes, zero))
     if l1_received is not None:
         put(state.l1_accrued, load(block.l1_accrued, final, zero))
     if history is not None:
@@ -202,14 +241,23 @@ def tally_block(
 
 
 @inline
-def _measure(at: int, count: int, value: Real, target: Real, weight: Real, state: Record, block: Record) -> None:
+def _measure(
+    at: int, count: int, value: Real, target: Real, weight: Real, state: Record, block: Record
+) -> None:
     """Note how far a step can throw a row's prediction, and keep the stream's figures."""
     is_row, lanes = ramp(weight) + at < count, state.scale.size
-    norm, square = where(is_row, load(block.norms, at, weight), 0.0), where(is_row, target * target, 0.0)
+    norm, square = (
+        where(is_row, load(block.norms, at, weight), 0.0),
+        where(is_row, target * target, 0.0),
+    )
     add(state.input_check, norm + square)
     norm, square = filled(value, where(weight != 0.0, norm, 0.0)), where(weight != 0.0, square, 0.0)
     reach = weight * (norm + item(state.intercept_rate, 0))
-    rate = where(block.rule == Rule.plain.value, where(is_row, load(block.rates, at * lanes, value), 0.0), 0.0)
+    rate = where(
+        block.rule == Rule.plain.value,
+        where(is_row, load(block.rates, at * lanes, value), 0.0),
+        0.0,
+    )
     kept = item(_FADING, block_rows(1) - count) if at == 0 else 1.0
     faded = weight * load(_FADING, block_rows(1) + 1 - count + at, weight)
     put(state.recent_loss, kept * get(state.recent_loss) + faded * value)

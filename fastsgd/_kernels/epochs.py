@@ -82,7 +82,9 @@ def learn(
                 _end_epoch(rows, models, weights, results, line, state, mode)
                 budget -= weights.stored.size
                 is_ring_full = state.epoch % results.curves.shape[1] == 0 and _is_running(state)
-                is_suspect = state.epoch == 1 and not math.isfinite(collapse(get(state.input_check), 0.0))
+                is_suspect = state.epoch == 1 and not math.isfinite(
+                    collapse(get(state.input_check), 0.0)
+                )
                 if mode & Mode.report or is_ring_full or is_suspect:
                     return Reply.epoch_ended.value, 0.0, 0.0
         line += int(state.n_models)

@@ -12,6 +12,7 @@ from fastsgd._kernels.sweeps import slope_at
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import AnyFloats, Floats, Record, item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
+from fastsgd._simd.target import HAS_32_REGISTERS
 from fastsgd._simd.vectors import Real, negative, opaque, width
 
 Four = tuple[Real, Real, Real, Real]
@@ -54,17 +55,32 @@ def _prefetch_four(values: AnyFloats, starts: FourRows, column: int) -> None:
 
 @inline
 def _plus(base: Real, factors: Four, rows: Four) -> Real:
-    return base + factors[0] * rows[0] + factors[1] * rows[1] + factors[2] * rows[2] + factors[3] * rows[3]
+    return (
+        base
+        + factors[0] * rows[0]
+        + factors[1] * rows[1]
+        + factors[2] * rows[2]
+        + factors[3] * rows[3]
+    )
 
 
 @inline
 def _sweep_at(
-    stored: Floats, history: Floats | None, steps: Four, undoing: Four, column: int, old: Four, new: Four, sums: tuple[Real, ...]
+    stored: Floats,
+    history: Floats | None,
+    steps: Four,
+    undoing: Four,
+    column: int,
+    old: Four,
+    new: Four,
+    sums: tuple[Real, ...],
+    moves: bool,
 ) -> tuple[Real, ...]:
     w = _plus(load(stored, column, old[0]), steps, old)
-    store(stored, column, w)
-    if history is not None:
-        store(history, column, _plus(load(history, column, w), undoing, old))
+    if moves:
+        store(stored, column, w)
+        if history is not None:
+            store(history, column, _plus(load(history, column, w), undoing, old))
     (a, b, c, d), (wa, wb, wc, wd, aa, bb, cc, dd, ab, bc, cd, ad, ac, bd) = new, sums
     return (
         wa + w * a, wb + w * b, wc + w * c, wd + w * d,
@@ -74,25 +90,47 @@ def _sweep_at(
 
 
 @inline
-def sweep_four(rows: DenseRows, at: int, steps: Four, stored: Floats, history: Floats | None, block: Record) -> Products:
-    """Take the steps of the four rows before `at`, and multiply with the next four."""
+def _sweep(
+    rows: DenseRows,
+    at: int,
+    steps: Four,
+    stored: Floats,
+    history: Floats | None,
+    block: Record,
+    moves: bool,
+) -> tuple[Real, ...]:
     values, n_columns, z, column = rows.values, rows.n_columns, negative(column_run(0.0)), 0
-    old, new, later = _starts(block, at - GROUP), _starts(block, at), _starts(block, at + block.distance)
-    masses = unpacked(load(block.masses, at, collapse_four(z, z, z, z)))
-    undoing = -masses[0] * steps[0], -masses[1] * steps[1], -masses[2] * steps[2], -masses[3] * steps[3]
+    old, new, later = (
+        _starts(block, at - GROUP),
+        _starts(block, at),
+        _starts(block, at + block.distance),
+    )
+    undoing = _scaled((-steps[0], -steps[1], -steps[2], -steps[3]), block.masses, at)
     sums = z, z, z, z, z, z, z, z, z, z, z, z, z, z
     while column + width(z) < n_columns:
-        if width(z) == 8 or column & 7 == 0:
+        if moves and (width(z) == 8 or column & 7 == 0):
             _prefetch_four(values, later, column)
         x = _load_four(values, old, column, width(z)), _load_four(values, new, column, width(z))
-        sums = _sweep_at(stored, history, steps, undoing, column, *x, sums)
+        sums = _sweep_at(stored, history, steps, undoing, column, *x, sums, moves)
         column = opaque(column + width(z))
-    _prefetch_four(values, later, column)
-    _prefetch_four(values, later, column + width(z) - 1)
+    if moves:
+        _prefetch_four(values, later, column)
+        _prefetch_four(values, later, column + width(z) - 1)
     left = n_columns - column
     x = _load_four(values, old, column, left), _load_four(values, new, column, left)
-    sums = _sweep_at(stored, history, steps, undoing, column, *x, sums)
-    store(block.norms, at, collapse_four(sums[4], sums[5], sums[6], sums[7]))
+    return _sweep_at(stored, history, steps, undoing, column, *x, sums, moves)
+
+
+@inline
+def sweep_four(
+    rows: DenseRows, at: int, steps: Four, stored: Floats, history: Floats | None, block: Record
+) -> Products:
+    """Take the steps of the four rows before `at`, and multiply with the next four."""
+    sums = _sweep(rows, at, steps, stored, history, block, True)
+    if block.measures or block.has_objective:
+        # With 16 registers the norms need a loop of their own. LLVM drops the sums that go unused.
+        own = sums if HAS_32_REGISTERS else _sweep(rows, at, steps, stored, history, block, False)
+        store(block.norms, at, collapse_four(own[4], own[5], own[6], own[7]))
     return Products(
         collapse_four(sums[0], sums[1], sums[2], sums[3]),
         collapse_four(sums[8], sums[9], sums[10], sums[11]),
@@ -101,16 +139,27 @@ def sweep_four(rows: DenseRows, at: int, steps: Four, stored: Floats, history: F
 
 
 @inline
-def step_in_turn(products: Products, intercept: float, at: int, state: Record, block: Record) -> tuple[Four, float]:
+def step_in_turn(
+    products: Products, intercept: float, at: int, state: Record, block: Record
+) -> tuple[Four, float]:
     """Returns the four steps, and the new intercept."""
     like = products.near
     gains, by_intercept = load(block.gains, at, like), load(block.intercept_gains, at, like)
     # What a slope of 1 in one row adds to the prediction of a later one.
-    ab, bc, cd, _ = unpacked(products.near * (gains * load(block.scales, at + 1, like)) - by_intercept)
-    ac, bd, _, _ = unpacked(products.far * (gains * load(block.scales, at + 2, like)) - by_intercept)
-    ad = unpacked(like)[3] * (item(block.gains, at) * item(block.scales, at + 3)) - item(block.intercept_gains, at)
+    ab, bc, cd, _ = unpacked(
+        products.near * (gains * load(block.scales, at + 1, like)) - by_intercept
+    )
+    ac, bd, _, _ = unpacked(
+        products.far * (gains * load(block.scales, at + 2, like)) - by_intercept
+    )
+    ad = unpacked(like)[3] * (item(block.gains, at) * item(block.scales, at + 3)) - item(
+        block.intercept_gains, at
+    )
 
-    a, b, c, d = unpacked(load(block.scales, at, like) * products.with_weights + (intercept + load(block.charged, at, like)))
+    a, b, c, d = unpacked(
+        load(block.scales, at, like) * products.with_weights
+        + (intercept + load(block.charged, at, like))
+    )
     first = slope_at(a, at, state, block)
     second = slope_at(b + first * ab, at + 1, state, block)
     third = slope_at(c + first * ac + second * bc, at + 2, state, block)

@@ -21,7 +21,8 @@ from fastsgd._simd.loads import (
 from fastsgd._simd.runs import collapse, column_run, entry_run
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, Real, filled, opaque, width
 
-_PREFETCH_BYTES, FARTHEST_PREFETCH = 8192, 24
+_PREFETCH_BYTES, FARTHEST_PREFETCH = 4096, 48
+_CACHED_BYTES = 2**23
 _SHORT_ROW = 24  # entries
 
 
@@ -88,7 +89,9 @@ extent = by_layout(
 @inline
 def prefetch_distance(rows: Rows) -> int:
     row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
-    return min(_PREFETCH_BYTES // (row_bytes + 1) + 2, FARTHEST_PREFETCH)
+    if row_bytes > _PREFETCH_BYTES and row_bytes * rows.n_rows < _CACHED_BYTES:
+        return 0  # they are near already, and would only crowd the first cache
+    return min(_PREFETCH_BYTES // (row_bytes + 1) + 4, FARTHEST_PREFETCH)
 
 
 @inline
@@ -158,7 +161,9 @@ def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lane
     total = filled(run, lanes)
     if width(run) > 1 and entry + width(run) < rows.values.size:  # most rows then need no loop
         second = entry + width(run)
-        total = _products(rows, entry, end, weights, lanes) + _products(rows, second, end, weights, lanes)
+        total = _products(rows, entry, end, weights, lanes) + _products(
+            rows, second, end, weights, lanes
+        )
         entry = second + width(run)
     while entry < end:
         total += _products(rows, entry, end, weights, lanes)

@@ -72,5 +72,9 @@ def _binomial_series(power: float) -> tuple[float, ...]:
 @inline
 def step_fraction(rule: int, rate: Real, loss: Real, squared_norm: float) -> Real:
     """A passive-aggressive step, as a multiple of the rate."""
-    size = minimum(rate, loss / squared_norm) if rule == Rule.pa1 else loss / (squared_norm + 0.5 / rate)
+    size = (
+        minimum(rate, loss / squared_norm)
+        if rule == Rule.pa1
+        else loss / (squared_norm + 0.5 / rate)
+    )
     return where(size > 0.0, size / rate, 0.0)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from fastsgd._kernels.examples import NO_CLASS
 from fastsgd._kernels.losses import SQUARED_ERROR
-from fastsgd._kernels.rows import FARTHEST_PREFETCH, DenseRows, padded
+from fastsgd._kernels.rows import FARTHEST_PREFETCH, padded
 from fastsgd._kernels.schedules import DECAYS_AT_ONCE, Rule
 from fastsgd._simd.jit import inline, inline_by_type, is_none
 from fastsgd._simd.loads import AnyFloats, Floats, Records
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, count_of
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST
 
 LANES = max(2 * COLUMNS_AT_ONCE, 8)
 """How many models share a pass over X, one in each lane of a vector."""
@@ -47,6 +47,7 @@ class Recipe(NamedTuple):
     adaptive: bool = False
     hopeless_loss: float = math.inf
     survives_overflow: bool = False
+    has_objective: bool = False  # whether the penalty is tallied, for a stop rule or a report
     settles_l1: bool = True
     # A stream's call is unusual if a squared target is so many times the mean so far; or if its
     # steps overshoot, and a row's squared norm or the recent loss is so many times the usual.
@@ -131,6 +132,7 @@ class Weights(NamedTuple):
     l1_received: Floats | None
     history: Floats | None  # the iterates add up to history + mass * stored
     blocks: Records  # just one
+    is_grouped: bool | None  # rows go four to a sweep
 
 
 class Results(NamedTuple):
@@ -189,9 +191,9 @@ def _block_dtype(lanes: int) -> np.dtype[np.void]:
     noted = "shares", "masses", "predictions", "slopes", "squares", "magnitudes"
     return np.dtype(
         [(name, "f8", (size * lanes,)) for name in (*planned, *noted)]
-        + [(name, "f8", (size,)) for name in ("weights", "advances", "norms", "decays")]
+        + [(name, "f8", (size,)) for name in ("weights", "norms", "decays")]
         + [("rows", "i8", (size + FARTHEST_PREFETCH,)), ("limit", "f8", (lanes,))]
-        + [(name, "i8") for name in ("loss", "rule", "measures", "distance", "is_far")]
+        + [(name, "i8") for name in ("loss", "rule", "measures", "distance", "is_far", "is_busy", "has_objective")]
     )
 
 
@@ -199,10 +201,5 @@ BLOCK_DTYPES = {lanes: _block_dtype(lanes) for lanes in (1, LANES)}
 
 
 def by_grouping(single: Callable[..., Any], grouped: Callable[..., Any]) -> Any:
-    """Dense rows go four to a sweep, unless there is an L1 penalty or there are several models."""
-
-    def choose(rows: Any, l1_received: Any, lanes: Any, *_: Any) -> Callable[..., Any]:
-        is_plain = rows.instance_class is DenseRows and is_none(l1_received)
-        return grouped if is_plain and count_of(lanes) == 1 else single
-
-    return inline_by_type(choose)
+    """Choose by the first argument, which is `Weights.is_grouped`."""
+    return inline_by_type(lambda is_grouped, *_: single if is_none(is_grouped) else grouped)

@@ -7,7 +7,7 @@ that a step does not need of the one before is worked out in `blocks`, for many 
 from fastsgd._kernels.blocks import plan_block, tally_block
 from fastsgd._kernels.examples import Examples, prefetch_target
 from fastsgd._kernels.groups import NO_STEPS, squared_length, step_in_turn, sweep_four
-from fastsgd._kernels.rows import Rows, prefetch_start
+from fastsgd._kernels.rows import prefetch_start, squared_norm
 from fastsgd._kernels.shuffle import RowNumbers
 from fastsgd._kernels.state import GROUP, Weights, block_rows, by_grouping
 from fastsgd._kernels.sweeps import fold, slope_at, sweep
@@ -21,33 +21,48 @@ def take_steps(
     examples: Examples, order: RowNumbers, start: int, stop: int, weights: Weights, state: Record
 ) -> None:
     """Learn from the rows order[start:stop]."""
-    (stored, l1_received, history, blocks), lanes = weights, get(state.scale)
+    (stored, l1_received, history, blocks, is_grouped), lanes = weights, get(state.scale)
     block, count, is_folded = blocks[0], stop - start, False
     while start < stop:
         wanted = min(block_rows(width(lanes)), 4 * count + 1, stop - start)
-        count = plan_block(examples, order[start:], wanted, l1_received, history, state, block)
+        count = plan_block(
+            examples, order[start:], wanted, l1_received, history, state, block
+        )
         if rarely(count == 0) and not is_folded:  # the scale is about to get too small
             fold(stored, history, state)
             is_folded = True
             continue
         count, is_folded = max(count, 1), False
-        _learn(examples.rows, l1_received, lanes, examples, order[start:], count, weights, state, block)
-        tally_block(examples.rows, count, l1_received, history, state, block)
+        intercept = _learn(is_grouped, l1_received, examples, order[start:], count, weights, state, block)
+        tally_block(examples.rows, count, is_grouped, l1_received, history, state, block)
+        put(state.intercept, intercept + load(block.charged, count * width(lanes), lanes))
         start += count
 
 
 def _row_by_row(
-    rows: Rows, l1_received: Floats | None, lanes: Real, examples: Examples, order: RowNumbers, count: int, weights: Weights, state: Record, block: Record
-) -> None:
-    step, intercept, at = filled(lanes, 0.0), get(state.intercept), 0
+    is_grouped: bool | None,
+    l1_received: Floats | None,
+    examples: Examples,
+    order: RowNumbers,
+    count: int,
+    weights: Weights,
+    state: Record,
+    block: Record,
+) -> Real:
+    rows, intercept, at = examples.rows, get(state.intercept), 0
+    step = lanes = filled(intercept, 0.0)
     while True:
         product = sweep(rows, at, step, weights, state, block)
         if at == count:
-            break
+            return intercept
         prefetch_start(rows, order, at + 2 * block.distance)
         _prefetch_targets(examples, order, at + count, 1, lanes, block)
+        if block.measures:
+            store(block.norms, at, squared_norm(rows, item(order, at)))
         own = at * width(lanes)
-        prediction = load(block.scales, own, lanes) * product + (intercept + load(block.charged, own, lanes))
+        prediction = load(block.scales, own, lanes) * product + (
+            intercept + load(block.charged, own, lanes)
+        )
         slope = slope_at(prediction, at, state, block)
         step = slope * load(block.gains, own, lanes)
         intercept -= slope * load(block.intercept_gains, own, lanes)
@@ -58,15 +73,22 @@ def _row_by_row(
 
 
 def _four_at_a_time(
-    rows: Rows, l1_received: Floats | None, lanes: Real, examples: Examples, order: RowNumbers, count: int, weights: Weights, state: Record, block: Record
-) -> None:
-    steps, intercept, at = NO_STEPS, get(state.intercept), 0
+    is_grouped: bool | None,
+    l1_received: Floats | None,
+    examples: Examples,
+    order: RowNumbers,
+    count: int,
+    weights: Weights,
+    state: Record,
+    block: Record,
+) -> Real:
+    rows, steps, intercept, at = examples.rows, NO_STEPS, get(state.intercept), 0
     put(state.squares, squared_length(weights.stored))
     while True:
         products = sweep_four(rows, at, steps, weights.stored, weights.history, block)
         if at >= count:
-            break
-        _prefetch_targets(examples, order, at + count, GROUP, lanes, block)
+            return intercept
+        _prefetch_targets(examples, order, at + count, GROUP, 0.0, block)
         steps, intercept = step_in_turn(products, intercept, at, state, block)
         at = opaque(at + GROUP)
 
@@ -75,7 +97,9 @@ _learn = by_grouping(_row_by_row, _four_at_a_time)
 
 
 @inline
-def _prefetch_targets(examples: Examples, order: RowNumbers, at: int, count: int, lanes: Real, block: Record) -> None:
+def _prefetch_targets(
+    examples: Examples, order: RowNumbers, at: int, count: int, lanes: Real, block: Record
+) -> None:
     if block.is_far and at + count <= order.size:
         for position in range(at, at + count):
             prefetch_target(examples, item(order, position), lanes)

@@ -59,7 +59,9 @@ def slope_at(prediction: Real, at: int, state: Record, block: Record) -> Real:
         if block.rule != Rule.plain.value:
             # These rules take losses that rise with a slope of 1 from `epsilon` beyond the target.
             value = slope * (prediction - target) - get(state.epsilon)
-            slope *= step_fraction(block.rule, get(state.current_rate), value, item(block.norms, at))
+            slope *= step_fraction(
+                block.rule, get(state.current_rate), value, item(block.norms, at)
+            )
     store(block.predictions, at * width(prediction), prediction)
     store(block.slopes, at * width(prediction), slope)
     return slope
@@ -70,11 +72,20 @@ def _move_before(at: int, step: Real, block: Record) -> Move:
     lanes, scale = width(step), load(block.scales, at * width(step), step)
     mass = load(block.masses, (GROUP + at - 1) * lanes, step)
     accrued = load(block.l1_accrued, max(at - 1, 0) * lanes, step)
-    return Move(item(block.rows, GROUP + at - 1), step, mass, scale, where(at > 0, 1.0 / scale, 0.0), accrued)
+    return Move(
+        item(block.rows, GROUP + at - 1),
+        step,
+        mass,
+        scale,
+        where(at > 0, 1.0 / scale, 0.0),
+        accrued,
+    )
 
 
 @inline
-def _moved(before: Real, received: Real, x: Real, move: Move, inverse_scale: Real, has_l1: bool) -> tuple[Real, Real, Real]:
+def _moved(
+    before: Real, received: Real, x: Real, move: Move, inverse_scale: Real, has_l1: bool
+) -> tuple[Real, Real, Real]:
     """Weights after the step, after the L1 step too, and the L1 penalty that they have received."""
     stepped = before + move.step * x
     if not has_l1:
@@ -98,11 +109,16 @@ def _sweep_at(
     (product, squares, magnitudes), run = sums, column_run(move.step)
     prefetch(rows.values, starts[2] + column)
     x = load_up_to(rows.values, starts[0] + column, left, run)
-    following, at = load_up_to(rows.values, starts[1] + column, left, run), column * width(move.step)
+    following, at = (
+        load_up_to(rows.values, starts[1] + column, left, run),
+        column * width(move.step),
+    )
     before = received = load(stored, at, product)
     if l1_received is not None:
         received = load(l1_received, at, product)
-    stepped, after, received = _moved(before, received, x, move, move.inverse_scale, l1_received is not None)
+    stepped, after, received = _moved(
+        before, received, x, move, move.inverse_scale, l1_received is not None
+    )
     store(stored, at, after)
     if l1_received is not None:
         store(l1_received, at, received)
@@ -112,25 +128,45 @@ def _sweep_at(
     return product + after * following, squares + stepped * stepped, magnitudes
 
 
-def _dense_sweep(rows: DenseRows, at: int, step: Real, weights: Weights, state: Record, block: Record) -> Real:
-    lanes, n_columns, (stored, l1_received, history, _) = filled(step, 0.0), rows.n_columns, weights
+def _dense_sweep(
+    rows: DenseRows, at: int, step: Real, weights: Weights, state: Record, block: Record
+) -> Real:
+    lanes, n_columns, (stored, l1_received, history, _, _) = (
+        filled(step, 0.0),
+        rows.n_columns,
+        weights,
+    )
     move, run = _move_before(at, step, block), column_run(lanes)
     starts = move.row, item(block.rows, GROUP + at), item(block.rows, GROUP + at + block.distance)
     zero, column = filled(run, lanes), 0
-    sums = zero, zero, zero
+    sums = others = zero, zero, zero
     while column + width(run) < n_columns + (width(run) == 1):
-        sums = _sweep_at(rows, stored, l1_received, history, move, starts, column, width(run), sums)
+        # Two sets of sums take turns, so that the additions overlap.
+        sums, others = (
+            others,
+            _sweep_at(rows, stored, l1_received, history, move, starts, column, width(run), sums),
+        )
         column = opaque(column + width(run))
     if width(run) > 1:
-        sums = _sweep_at(rows, stored, l1_received, history, move, starts, column, n_columns - column, sums)
+        sums = _sweep_at(
+            rows, stored, l1_received, history, move, starts, column, n_columns - column, sums
+        )
     # To the end of the last vector: masked lanes are not read, but their cache line is waited for.
     prefetch(rows.values, starts[2] + column + width(run) - 1)
-    _refresh_norms(move, collapse(sums[1], lanes), collapse(sums[2], lanes), l1_received, state)
-    return collapse(sums[0], lanes)
+    _refresh_norms(
+        move,
+        collapse(sums[1] + others[1], lanes),
+        collapse(sums[2] + others[2], lanes),
+        l1_received,
+        state,
+    )
+    return collapse(sums[0] + others[0], lanes)
 
 
 @inline
-def _refresh_norms(move: Move, squares: Real, magnitudes: Real, l1_received: Floats | None, state: Record) -> None:
+def _refresh_norms(
+    move: Move, squares: Real, magnitudes: Real, l1_received: Floats | None, state: Record
+) -> None:
     """As in scikit-learn, they are those of the weights that the last step touched."""
     put(state.squares, where(move.step != 0.0, squares, get(state.squares)))
     if l1_received is not None:
@@ -138,7 +174,14 @@ def _refresh_norms(move: Move, squares: Real, magnitudes: Real, l1_received: Flo
 
 
 @inline
-def _sparse_move(rows: SparseRows, move: Move, stored: Floats, l1_received: Floats | None, history: Floats | None, state: Record) -> None:
+def _sparse_move(
+    rows: SparseRows,
+    move: Move,
+    stored: Floats,
+    l1_received: Floats | None,
+    history: Floats | None,
+    state: Record,
+) -> None:
     (entry, end), lanes = extent(rows, move.row), filled(move.step, 0.0)
     run = entry_run(lanes)
     squares = magnitudes = filled(run, lanes)
@@ -148,7 +191,9 @@ def _sparse_move(rows: SparseRows, move: Move, stored: Floats, l1_received: Floa
         if l1_received is not None:
             received = gather(l1_received, rows.columns, entry, squares, lanes)
         inverse_scale = where(is_own, move.inverse_scale, 0.0)
-        stepped, after, received = _moved(before, received, x, move, inverse_scale, l1_received is not None)
+        stepped, after, received = _moved(
+            before, received, x, move, inverse_scale, l1_received is not None
+        )
         scatter(stored, rows.columns, entry, after, lanes)
         stepped = where(is_own, stepped, 0.0)
         squares += stepped * stepped
@@ -156,15 +201,19 @@ def _sparse_move(rows: SparseRows, move: Move, stored: Floats, l1_received: Floa
             scatter(l1_received, rows.columns, entry, received, lanes)
             magnitudes += absolute(stepped)
         if history is not None:
-            undone = gather(history, rows.columns, entry, after, lanes) - move.mass * (after - before)
+            undone = gather(history, rows.columns, entry, after, lanes) - move.mass * (
+                after - before
+            )
             scatter(history, rows.columns, entry, undone, lanes)
         entry = opaque(entry + width(run))
     _refresh_norms(move, collapse(squares, lanes), collapse(magnitudes, lanes), l1_received, state)
 
 
-def _sparse_sweep(rows: SparseRows, at: int, step: Real, weights: Weights, state: Record, block: Record) -> Real:
-    stored, l1_received, history, _ = weights
-    if (l1_received is not None and at > 0) or anywhere(step != 0.0):
+def _sparse_sweep(
+    rows: SparseRows, at: int, step: Real, weights: Weights, state: Record, block: Record
+) -> Real:
+    stored, l1_received, history, _, _ = weights
+    if (l1_received is not None and at > 0) or block.is_busy or anywhere(step != 0.0):
         _sparse_move(rows, _move_before(at, step, block), stored, l1_received, history, state)
     row, ahead = item(block.rows, GROUP + at), item(block.rows, GROUP + at + block.distance)
     return dot(rows, row, ahead, stored, filled(step, 0.0))

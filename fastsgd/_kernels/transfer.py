@@ -196,10 +196,17 @@ def collect(
         store(state.status, lane, standing.status)
 
     before, steps = models.standings[int(item(state.model, lane))], item(state.steps, lane)
-    standing.epochs, standing.overshoot = state.epoch, _largest(get(state.overshoot), state.overshoot, state, lane)
+    standing.epochs, standing.overshoot = (
+        state.epoch,
+        _largest(get(state.overshoot), state.overshoot, state, lane),
+    )
     if state.epoch > 1:
         rate *= decay(steps + item(state.offset, lane), item(state.power, lane))
-    standing.final_overshoot = rate * _largest(get(state.reach), state.reach, state, lane) if state.epoch > 1 else standing.overshoot
+    standing.final_overshoot = (
+        rate * _largest(get(state.reach), state.reach, state, lane)
+        if state.epoch > 1
+        else standing.overshoot
+    )
     standing.steps, standing.steps_behind = steps, before.steps_behind
     standing.averaged = item(state.averaged, lane)
     standing.recent_loss, standing.recent_weight = (
@@ -208,7 +215,9 @@ def collect(
     )
     standing.rows_seen = before.rows_seen + state.rows_counted
     standing.norm_sum = before.norm_sum + _total(get(state.norm_sum), state.norm_sum, state, lane)
-    standing.square_sum = before.square_sum + _total(get(state.square_sum), state.square_sum, state, lane)
+    standing.square_sum = before.square_sum + _total(
+        get(state.square_sum), state.square_sum, state, lane
+    )
     _note_oddities(state, lane, before, standing)
 
 
@@ -225,7 +234,10 @@ def _typical(
 
 @inline
 def _note_oddities(state: Record, lane: int, before: Record, now: Record) -> None:
-    norm, square = _largest(get(state.largest_norm), state.largest_norm, state, lane), _largest(get(state.largest_square), state.largest_square, state, lane)
+    norm, square = (
+        _largest(get(state.largest_norm), state.largest_norm, state, lane),
+        _largest(get(state.largest_square), state.largest_square, state, lane),
+    )
     now.norm_limit = math.inf
     if now.overshoot > 2.0:
         now.norm_limit = _typical(before, before.norm_sum, now, now.norm_sum, norm)

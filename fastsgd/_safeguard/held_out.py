@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.sums import ThetaList
-from fastsgd._safeguard.task import Candidate, Task
+from fastsgd._safeguard.task import Candidate, Task, spokesmen
 from fastsgd._simd.loads import Floats
 
 _FOLDS = 5
@@ -33,8 +33,9 @@ def predicts_better(
         return True
     # Stopping after steps of so much in all holds weights back about as this penalty does.
     stand_in = own.changed(l2=own.objectives[0].l2 + 1 / (candidate.travel + 1e-150))
-    task, stand_in = task.only(candidate.examined), stand_in.only(candidate.examined)
-    thetas = [candidate.thetas[number] for number in candidate.examined]
+    examined = spokesmen(task, candidate.running_losses) if candidate.running_losses else candidate.examined
+    task, stand_in = task.only(examined), stand_in.only(examined)
+    thetas = [candidate.thetas[number] for number in examined]
     gain, bar = -math.inf, needed * task.scale
     for gains in _cross_validate(task, stand_in, thetas, candidate.validation):
         gain, error = gains.mean(), gains.std() / math.sqrt(gains.size)

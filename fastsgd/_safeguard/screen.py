@@ -18,6 +18,7 @@ _ROWS_PER_COLUMN, _FEWEST_ROWS, _GROWTH = 40, 2048, 6
 _GOLDEN_RATIO = 0.6180339887498949
 _ROUNDING = 0.25
 _MOST_STEPS = 30
+_PERFECT_LOSS = 0.2  # of the constant's
 _MARGIN = 2.5  # for losses that are only roughly quadratic
 _PASSES_PER_EPOCH = 0.5  # what a Hessian may cost, for each epoch of the plain run
 
@@ -86,12 +87,16 @@ def _is_cleared(task: Task, sample: Task, candidate: Candidate, limit: float) ->
     if not task.ignores_size:
         return _is_near_optimum(task, sample, candidate, limit)
     near_optimum = cache(partial(_is_near_optimum, task, sample, candidate, limit))
-    if len(candidate.examined) < len(task.objectives) and near_optimum():
+    seems_perfect = 0 < sum(candidate.running_losses) < _PERFECT_LOSS * task.scale
+    if len(candidate.examined) < len(task.objectives) and not seems_perfect and near_optimum():
         return True
     scores = sample.visible(candidate.thetas)
     if scores.min() >= 1 - CLEARED_VISIBLE_GAIN or (task.is_wide and near_optimum()):
         return True
-    gains = sample.visible(sample.optimum(is_rough=True)) - scores
+    improved = [*candidate.thetas]
+    for number, best in zip(candidate.examined, sample.only(candidate.examined).optimum(is_rough=True), strict=True):
+        improved[number] = best
+    gains = (sample.visible(improved) - scores) * len(improved) / len(candidate.examined)
     return gains.max() <= CLEARED_VISIBLE_GAIN or near_optimum()
 
 

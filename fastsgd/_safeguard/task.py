@@ -21,7 +21,6 @@ from fastsgd._solvers.optimum import Search, hessian_cost
 from fastsgd._solvers.training import Run
 from fastsgd._threads import BLOCK_ENTRIES, map_threads
 
-_EXAMINED_CLASSES = 4
 _MOST_TO_STANDARDISE = 512
 _CHEAP_HESSIAN = 8.0  # passes
 _TEXT_ALLOWANCE = 30.0  # rows of unit length, as text has, are what the default penalty is made for
@@ -157,7 +156,7 @@ class Candidate(NamedTuple):
         losses = [run.losses[-1] for run in runs]
         return cls(
             thetas,
-            _examined(task, losses),
+            spokesmen(task, losses) if len(runs) > 1 and task.is_wide else range(len(runs)),
             runs[0].losses.size,
             runs[0].travel,
             losses,
@@ -167,14 +166,14 @@ class Candidate(NamedTuple):
         )
 
 
-def _examined(task: Task, losses: Sequence[float]) -> Sequence[int]:
+def spokesmen(task: Task, losses: Sequence[float]) -> Sequence[int]:
     """Classes share their rows and their steps. Where it would be dear to look at all, those with
     the most loss, outright or for their size, speak for the others."""
-    if len(losses) <= _EXAMINED_CLASSES or not task.is_wide:
-        return range(len(losses))
+    if len(losses) <= 3:
+        return range(len(task.objectives))
     relative = np.divide(losses, [objective.constant.value for objective in task.objectives])
     worst = np.column_stack([np.argsort(losses), relative.argsort()])[::-1].ravel()
-    return sorted(list(dict.fromkeys(worst.tolist()))[:_EXAMINED_CLASSES])
+    return sorted(list(dict.fromkeys(worst.tolist()))[: 2 + len(losses) // 12])
 
 
 def _visible_sums_of(

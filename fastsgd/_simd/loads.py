@@ -89,12 +89,17 @@ def load(typing: Any, array: Any, offset: Any, like: Any) -> Any:
 
 def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
     dtype, available = signature.args[0].dtype, values[2]
-    zeros, size = ir.Constant(ir.VectorType(context.get_data_type(dtype), count), None), dtype.bitwidth // 8
+    zeros, size = (
+        ir.Constant(ir.VectorType(context.get_data_type(dtype), count), None),
+        dtype.bitwidth // 8,
+    )
     used = call_llvm(builder, "llvm.smin.i64", INT64, [available, INT64(count)])
     touched = call_llvm(builder, "llvm.smax.i64", INT64, [used, INT64(1)])
     pointer = _pointer(context, builder, signature, values, count, touched)
     integer = ir.IntType(dtype.bitwidth)
-    limit = broadcast(builder, available if integer == INT64 else builder.trunc(used, integer), count)
+    limit = broadcast(
+        builder, available if integer == INT64 else builder.trunc(used, integer), count
+    )
     mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(count))), limit)
     if HAS_MASKED_LOADS:
         name = f"llvm.masked.load.v{count}f{dtype.bitwidth}.p0"
@@ -103,7 +108,9 @@ def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count:
     elements, lanes = builder.bitcast(pointer, zeros.type.element.as_pointer()), zeros
     for lane in map(INT64, range(count)):
         at = builder.select(builder.icmp_signed("<", lane, available), lane, INT64(0))
-        lanes = builder.insert_element(lanes, builder.load(builder.gep(elements, [at]), align=size), lane)
+        lanes = builder.insert_element(
+            lanes, builder.load(builder.gep(elements, [at]), align=size), lane
+        )
     return builder.select(mask, lanes, zeros)
 
 
@@ -129,14 +136,22 @@ def _places(context: Any, builder: Any, signature: Any, values: Any) -> list[Any
     if count > 1:
         spare = cgutils.alloca_once(builder, context.get_data_type(indices.dtype), count)
         is_short = builder.icmp_signed("<", left, INT64(count))
-        with builder.if_then(is_short, likely=False), cgutils.for_range(builder, INT64(count)) as lane:
-            at = call_llvm(builder, "llvm.smin.i64", INT64, [lane.index, builder.sub(left, INT64(1))])
+        with (
+            builder.if_then(is_short, likely=False),
+            cgutils.for_range(builder, INT64(count)) as lane,
+        ):
+            at = call_llvm(
+                builder, "llvm.smin.i64", INT64, [lane.index, builder.sub(left, INT64(1))]
+            )
             builder.store(builder.load(builder.gep(source, [at])), builder.gep(spare, [lane.index]))
         source = builder.select(is_short, spare, source)
     columns = [builder.load(builder.gep(source, [INT64(lane)])) for lane in range(count)]
     columns = [context.cast(builder, column, indices.dtype, types.int64) for column in columns]
     starts = [builder.mul(column, INT64(n_models)) for column in columns]
-    return [_pointer(context, builder, at_array, [values[0], at], n_models, INT64(n_models)) for at in starts]
+    return [
+        _pointer(context, builder, at_array, [values[0], at], n_models, INT64(n_models))
+        for at in starts
+    ]
 
 
 @intrinsic

@@ -47,7 +47,9 @@ def _along_run(emit: Callable[..., Any], value: Any, lanes: Any, is_reduced: boo
 
 def shuffled(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
     lanes = list(lanes)
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
+    return builder.shuffle_vector(
+        first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes)
+    )
 
 
 @intrinsic
@@ -101,7 +103,12 @@ def shifted(typing: Any, value: Any, first: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if count == 1:
             return values[1]
-        return shuffled(builder, broadcast(builder, values[1], count), values[0], range(count - 1, 2 * count - 1))
+        return shuffled(
+            builder,
+            broadcast(builder, values[1], count),
+            values[0],
+            range(count - 1, 2 * count - 1),
+        )
 
     return value(value, real_type(count_of(lanes)), lanes), generate
 

@@ -220,5 +220,3 @@ def opaque(typing: Any, index: Any) -> Any:
 @intrinsic
 def count_bits(typing: Any, word: Any) -> Any:
     return types.uint64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
-
-

@@ -1,7 +1,9 @@
 """SGD on some models, with buffers that last from call to call."""
 
 import math
+import struct
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from fastsgd._data.targets import require_finite_values
 from fastsgd._data.views import read_only
 from fastsgd._kernels import epochs
 from fastsgd._kernels.epochs import Mode, Reply
-from fastsgd._kernels.rows import Rows, padded
+from fastsgd._kernels.rows import DenseRows, Rows, padded
 from fastsgd._kernels.shuffle import HEADER
 from fastsgd._kernels.state import (
     BLOCK_DTYPES,
@@ -43,6 +45,7 @@ _PAUSED, _EPOCH_ENDED, _RESUME = Reply.paused.value, Reply.epoch_ended.value, Mo
 _SLICE_ENTRIES = 2**24  # the work between two chances for Ctrl-C
 _FEWEST_TO_SHARE = 3  # a shared pass costs about this many single ones
 _WIDEST_TO_SHARE = 2**17  # beyond this, sixteen models' weights miss the cache
+_LAYOUTS = {lanes: struct.Struct(f"{len(GIVEN_FIELDS) * lanes + 1}d") for lanes in STATE_DTYPES}
 _NO_FLOATS = read_only(np.empty(0))
 
 
@@ -61,16 +64,13 @@ def shared_passes(members: Pass, n_columns: int) -> list[Pass]:
 def initial_states(passes: Sequence[Pass]) -> Records:
     lanes = LANES if len(passes[0]) > 1 else 1
     states = np.zeros(len(passes), STATE_DTYPES[lanes])
-    given = np.ndarray(
-        (len(passes), len(GIVEN_FIELDS) * lanes + 1), float, states, 0, (states.itemsize, 8)
-    )
-    for fields, members in zip(given, passes, strict=True):
-        lines = [recipe + role for recipe, role in members]
-        if lanes == 1:
-            fields[:] = (*lines[0], 1)
-        else:
-            lines += lines[:1] * (lanes - len(lines))
-            fields[:] = np.append(np.array(lines).T, len(members))
+    layout = _LAYOUTS[lanes]
+    for at, members in enumerate(passes):
+        fields = members[0][0] + members[0][1]
+        if lanes > 1:  # each field has a value for every lane
+            lines = [recipe + role for recipe, role in members]
+            fields = tuple(chain(*zip(*lines, *[fields] * (lanes - len(lines)), strict=True)))
+        layout.pack_into(states.view(np.uint8), at * states.itemsize, *fields, len(members))
     return states
 
 
@@ -136,15 +136,17 @@ class Learner:
             numbers = np.zeros(HEADER + rows.n_rows * (1 if self._is_one_epoch else 2), np.uint32)
             self.orders = Orders(numbers, NONE_HELD_OUT)
         averages, size = self.models.hidden is not None, padded(rows.n_columns) * self._lanes
+        is_grouped = isinstance(rows, DenseRows) and self._lanes == 1 and not self._has_l1
         self._weights = Weights(
             aligned_zeros(size),
             aligned_zeros(size) if self._has_l1 else None,
             aligned_zeros(size) if averages else None,
             self._blocks,
+            is_grouped or None,
         )
         thetas = np.empty((len(self.standings), 1 + averages, rows.n_columns + 1))
         self.results, self._n_columns = Results(thetas, self.standings, self.curves), rows.n_columns
-        kind = rows.kind, self.models.coefs.dtype, self._has_l1, averages, self._lanes
+        kind = rows.kind, self.models.coefs.dtype, self._has_l1, averages, self._lanes, is_grouped
         chunk = rows, _NO_FLOATS, _NO_FLOATS, columns, 0.0, 0, 0
         buffers = self.models, self._weights, self.results, self.orders, self.states
         self._entry = entry_point(epochs.learn, kind, *chunk, *buffers)

@@ -81,7 +81,10 @@ def train(data: Summable, recipes: Sequence[Recipe], models: Models, plan: Plan)
         return _Trainer(data, models, passes[0], plan).run()
 
     sure_epochs = min(recipes[0].max_epochs, recipes[0].patience + 1)
-    is_small = sure_epochs * data.n_rows * (data.row_entries + 16) * len(passes) < 4 * FEWEST_ENTRIES_FOR_THREADS
+    is_small = (
+        sure_epochs * data.n_rows * (data.row_entries + 16) * len(passes)
+        < 4 * FEWEST_ENTRIES_FOR_THREADS
+    )
     generator = plan.generator
     first_state = generator and generator.state
 
