@@ -3,6 +3,7 @@ and for the textbook NumPy LinearRegression."""
 
 from fastsgd import reference
 from fastsgd.classifier import SGDClassifier
+from fastsgd.compiling import precompile
 from fastsgd.display import LossCurveDisplay
 from fastsgd.exceptions import InvalidParameterError, RescueWarning
 from fastsgd.linear_regression import LinearRegression
@@ -22,6 +23,7 @@ __all__ = [
     "SGDOneClassSVM",
     "SGDRegressor",
     "SGDSearchCV",
+    "precompile",
     "reference",
     "train_test_split",
 ]

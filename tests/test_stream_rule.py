@@ -245,7 +245,9 @@ def test_classes_may_be_a_lazy_array():
 
 
 @pytest.mark.parametrize("n_rows", [1, 50])
-@pytest.mark.parametrize("make", [rescued, lambda: SGDRegressor(average=True, random_state=0).fit(*gaussian(99))])
+@pytest.mark.parametrize(
+    "make", [rescued, lambda: SGDRegressor(average=True, random_state=0).fit(*gaussian(99))]
+)
 def test_a_shallow_copy_learns_on_its_own(make, n_rows):
     X, y = gaussian(n_rows)
     model = make().partial_fit(X, y)

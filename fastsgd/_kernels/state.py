@@ -193,7 +193,18 @@ def _block_dtype(lanes: int) -> np.dtype[np.void]:
         [(name, "f8", (size * lanes,)) for name in (*planned, *noted)]
         + [(name, "f8", (size,)) for name in ("weights", "norms", "decays")]
         + [("rows", "i8", (size + FARTHEST_PREFETCH,)), ("limit", "f8", (lanes,))]
-        + [(name, "i8") for name in ("loss", "rule", "measures", "distance", "is_far", "is_busy", "has_objective")]
+        + [
+            (name, "i8")
+            for name in (
+                "loss",
+                "rule",
+                "measures",
+                "distance",
+                "is_far",
+                "is_busy",
+                "has_objective",
+            )
+        ]
     )
 
 

@@ -25,15 +25,15 @@ def take_steps(
     block, count, is_folded = blocks[0], stop - start, False
     while start < stop:
         wanted = min(block_rows(width(lanes)), 4 * count + 1, stop - start)
-        count = plan_block(
-            examples, order[start:], wanted, l1_received, history, state, block
-        )
+        count = plan_block(examples, order[start:], wanted, l1_received, history, state, block)
         if rarely(count == 0) and not is_folded:  # the scale is about to get too small
             fold(stored, history, state)
             is_folded = True
             continue
         count, is_folded = max(count, 1), False
-        intercept = _learn(is_grouped, l1_received, examples, order[start:], count, weights, state, block)
+        intercept = _learn(
+            is_grouped, l1_received, examples, order[start:], count, weights, state, block
+        )
         tally_block(examples.rows, count, is_grouped, l1_received, history, state, block)
         put(state.intercept, intercept + load(block.charged, count * width(lanes), lanes))
         start += count

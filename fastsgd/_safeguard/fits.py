@@ -92,7 +92,11 @@ def _review(task: Task, plain: Candidate, runs: Sequence[Run], choices: Choices)
 
     if not (choices.has_default_alpha and _is_in_doubt(first.fitted_penalty(), verdict)):
         return verdict
-    rival = Candidate(verdict.thetas, plain.examined, running_losses=plain.running_losses) if verdict else plain
+    rival = (
+        Candidate(verdict.thetas, plain.examined, running_losses=plain.running_losses)
+        if verdict
+        else plain
+    )
     penalty = task.fitted_penalty()
     fitted = task.under(penalty)
     limit = limits.RESCUED_SHORTFALL if verdict else limits.FITTED_PENALTY_GAIN

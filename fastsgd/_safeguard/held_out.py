@@ -33,7 +33,11 @@ def predicts_better(
         return True
     # Stopping after steps of so much in all holds weights back about as this penalty does.
     stand_in = own.changed(l2=own.objectives[0].l2 + 1 / (candidate.travel + 1e-150))
-    examined = spokesmen(task, candidate.running_losses) if candidate.running_losses else candidate.examined
+    examined = (
+        spokesmen(task, candidate.running_losses)
+        if candidate.running_losses
+        else candidate.examined
+    )
     task, stand_in = task.only(examined), stand_in.only(examined)
     thetas = [candidate.thetas[number] for number in examined]
     gain, bar = -math.inf, needed * task.scale

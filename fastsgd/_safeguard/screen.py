@@ -94,7 +94,9 @@ def _is_cleared(task: Task, sample: Task, candidate: Candidate, limit: float) ->
     if scores.min() >= 1 - CLEARED_VISIBLE_GAIN or (task.is_wide and near_optimum()):
         return True
     improved = [*candidate.thetas]
-    for number, best in zip(candidate.examined, sample.only(candidate.examined).optimum(is_rough=True), strict=True):
+    for number, best in zip(
+        candidate.examined, sample.only(candidate.examined).optimum(is_rough=True), strict=True
+    ):
         improved[number] = best
     gains = (sample.visible(improved) - scores) * len(improved) / len(candidate.examined)
     return gains.max() <= CLEARED_VISIBLE_GAIN or near_optimum()

@@ -1,10 +1,11 @@
 """The one owner of compile options and of the disk cache."""
 
+import gc
 import hashlib
 import types
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,6 @@ from numba.extending import overload, register_jitable, typeof_impl
 _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
 _INLINE_OPTIONS = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
 
-
 Function = TypeVar("Function", bound=Callable[..., object])
 Class = TypeVar("Class", bound=type)
 
@@ -26,7 +26,19 @@ Class = TypeVar("Class", bound=type)
 def _compiled(function: Function, nogil: bool) -> Function:
     dispatcher = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
     dispatcher._cache = _CachePerSignature(function)
+    dispatcher.compile = partial(_without_collections, dispatcher.compile)
     return dispatcher
+
+
+def _without_collections(compile_for: Callable[[Any], object], signature: Any) -> object:
+    """Compiling makes many objects and little garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return compile_for(signature)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def kernel(function: Function) -> Function:
