@@ -63,11 +63,16 @@ def main():
     raw.unlink()
     groups, tables = report.collect(results["benchmarks"])
     text = report.heading("Benchmark results", " --full" * options.full)
-    text += "Scores are R², or accuracy for classifiers.\n\n![Speed-ups](speed.png)\n\n"
+    text += "Times are medians of interleaved rounds. Scores are R², or accuracy for classifiers.\n\n![Speed-ups](speed.png)\n\n"
     text += report.markdown(groups, tables)
     (options.output / "results.md").write_text(text, encoding="utf-8")
     report.plot(groups, options.output / "speed.png")
     print(text)
+    if options.full and not options.k:
+        plotting = "import sys; from benchmarks.optimum_race import plot; plot(sys.argv[1])"
+        subprocess.run(
+            [sys.executable, "-c", plotting, options.output / "race.png"], env=environment
+        )
 
     if options.save:
         options.save.write_text(json.dumps(report.ratios(groups), indent=1))

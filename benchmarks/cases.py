@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
+import scipy.sparse as sp
 from sklearn import linear_model
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
@@ -12,21 +12,28 @@ from sklearn.multioutput import MultiOutputRegressor
 
 import fastsgd
 from benchmarks import tables
-from benchmarks.contest import ONE_THREAD, OURS, PEER, Case, Contest, Group
+from benchmarks.contest import ONE_THREAD, OURS, PEER, TWO_JOBS, Case, Contest, Group
+from benchmarks.real import tasks
 
-FIXED = Group("SGDRegressor.fit, fixed epochs", "scikit-learn", "mean 10x, none under 4x")
-DEFAULT = Group("SGDRegressor.fit, default stop rule", "scikit-learn", "mean 6x, none under 3x")
-OPTIONS = Group("Other options, 10 epochs", "scikit-learn", "mean 6x, none under 3x")
-ONE_ROW = Group("2,000 one-row calls", "scikit-learn", "40x")
-CHUNKS = Group("partial_fit in chunks", "scikit-learn", "none set")
-PREDICT = Group("predict and score, 1,000,000 rows", "scikit-learn", "1.5x")
-TEXTBOOK_SGD = Group("LinearRegression.fit_sgd", "NumPy reference", "100x")
-TALL_GD = Group("LinearRegression.fit_gd, tall", "NumPy reference", "100x")
-WIDE_GD = Group("LinearRegression.fit_gd, wide", "NumPy reference", "3x")
-TO_ACCURACY = Group("Time to within 0.005 of the best test R²", "fastest direct solver", "2x")
-MANY = Group("Many models", "scikit-learn", "20x for targets, 40x for the search", True)
-CHECK = Group("Cost of the safeguard on sound fits", "safeguard=False", "0.87x, which is 15% more")
-RESCUE = Group("Rescued fits beside scikit-learn's failed ones", "scikit-learn", "1x", True)
+SKLEARN, NUMPY = "scikit-learn", "NumPy reference"
+FIXED = Group("SGDRegressor.fit, fixed epochs", SKLEARN)
+DEFAULT = Group("SGDRegressor.fit, default stop rule", SKLEARN)
+OPTIONS = Group("Other options, 10 epochs", SKLEARN)
+TEXT = Group("Default SGDClassifier on real text", SKLEARN)
+SMALL_CALLS = Group(
+    "Small calls", SKLEARN, "Each case is 300 calls on a stream that has seen 5,000 rows."
+)
+CHUNKS = Group("partial_fit in large chunks", SKLEARN)
+TEXT_CHUNKS = Group("partial_fit on hashed text", SKLEARN)
+RESCUED_STREAMS = Group("partial_fit after a rescue", "scikit-learn on the same rows, standardised")
+PREDICT = Group("predict and score, large", SKLEARN)
+TEXTBOOK_SGD = Group("LinearRegression.fit_sgd", NUMPY)
+TALL_GD = Group(
+    "LinearRegression.fit_gd, tall", NUMPY, "The speed-up comes from iterating on XᵀX, not on X."
+)
+WIDE_GD = Group("LinearRegression.fit_gd, wide", NUMPY, "It iterates on XXᵀ.")
+MANY = Group("Many models", SKLEARN)
+CHECK = Group("Cost of the safeguard on sound fits", "safeguard=False")
 
 STREAMING_PASS = "one pass per epoch"
 LIBRARIES = {OURS: fastsgd, PEER: linear_model}
@@ -35,9 +42,6 @@ NAMED = {
     "Boston": partial(tables.real, "boston", True),
     "y = 4x + 3": tables.line,
     "diamonds": partial(tables.real, "diamonds", True),
-    "flights": partial(tables.real, "flights", True),
-    "raw diamonds": partial(tables.real, "diamonds"),
-    "raw flights": partial(tables.real, "flights"),
 }
 
 
@@ -50,10 +54,14 @@ def label(source):
 
 
 def fits(X, y, name="SGDRegressor", **settings):
-    def fit(library):
-        return getattr(library, name)(random_state=0, **settings).fit(X, y)
+    def fit(library, **jobs):
+        return getattr(library, name)(random_state=0, **settings, **jobs).fit(X, y)
 
-    return {side: partial(fit, library) for side, library in LIBRARIES.items()}
+    sides = {side: partial(fit, library) for side, library in LIBRARIES.items()}
+    has_classes = name == "SGDClassifier" and y.max() > 1
+    if has_classes or X.size > 2**22:
+        sides[ONE_THREAD] = sides[OURS]
+    return sides | ({TWO_JOBS: partial(fit, linear_model, n_jobs=2)} if has_classes else {})
 
 
 def read_through(X, times):
@@ -64,13 +72,14 @@ def read_through(X, times):
 def fixed_epochs(source, epochs):
     X, y = load(source)
     sides = fits(X, y, max_iter=epochs, tol=None)
-    sides[STREAMING_PASS] = partial(read_through, X, epochs)
+    if X.size >= 10**7:
+        sides[STREAMING_PASS] = partial(read_through, X, epochs)
     return Contest(sides, lambda model: model.score(X, y))
 
 
-def default_fit(source, **verdict):
+def default_fit(source):
     X, y = load(source)
-    return Contest(fits(X, y), lambda model: model.score(X, y), **verdict)
+    return Contest(fits(X, y), lambda model: model.score(X, y))
 
 
 def option(source, name="SGDRegressor", n_classes=0, form=None, tolerance=1e-6, **settings):
@@ -98,59 +107,135 @@ def weighted(source):
     )
 
 
-def one_row(call, name="SGDRegressor"):
-    from river.linear_model import LinearRegression as RiverRegression
+def text(number, loss):
+    task = tasks.text_tasks()[number]
+    return Contest(
+        fits(task.X, task.y, "SGDClassifier", loss=loss), lambda model: model.score(task.X, task.y)
+    )
 
-    X, y = tables.gaussian(2000, 13)
+
+def _polars(X):
+    import polars
+
+    return polars.DataFrame(X, orient="row")
+
+
+FORMS = {
+    "array": np.asarray,
+    "list": np.ndarray.tolist,
+    "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
+    "polars": _polars,
+    "CSR": sp.csr_array,
+}
+
+
+def small_calls(
+    call, shape, form="array", name="SGDRegressor", n_classes=0, weighs=False, **settings
+):
+    X, y = tables.gaussian(5000 + 300 * shape[0], shape[1], noise=0.1)
     y, options = (
-        (y, {}) if name == "SGDRegressor" else (y > 0, {"classes": np.array([False, True])})
+        (X[:, :n_classes].argmax(axis=1), {"classes": range(n_classes)}) if n_classes else (y, {})
     )
-    rows, records = (
-        list(zip(X[:, None], y[:, None], strict=True)),
-        [dict(enumerate(x)) for x in X.tolist()],
-    )
+    weights = {"sample_weight": np.full(shape[0], 0.5)} if weighs else {}
+    pieces = [
+        (FORMS[form](X[at : at + shape[0]]), y[at : at + shape[0]])
+        for at in range(5000, len(y), shape[0])
+    ]
 
-    def learn(library):
-        model = getattr(library, name)(random_state=0)
-        for x, target in rows:
-            model.partial_fit(x, target, **options)
+    def calls(model):
+        method = getattr(model, call)
+        for rows, targets in pieces:
+            method(rows, targets, **weights) if call == "partial_fit" else method(rows)
         return model
 
-    def predict(model):
-        for x, _ in rows:
-            model.predict(x)
-        return model
-
-    def river(model, targets=y.tolist()):  # noqa: B008
-        for record, target in zip(records, targets, strict=True):
-            model.learn_one(record, target) if call == "partial_fit" else model.predict_one(record)
-
-    sides = {
-        side: partial(learn, library) if call == "partial_fit" else partial(predict, learn(library))
+    first, whole = FORMS[form](X[:5000]), FORMS[form](X)
+    models = {
+        side: getattr(library, name)(random_state=0, **settings)
         for side, library in LIBRARIES.items()
     }
+    sides = {
+        side: partial(calls, model.partial_fit(first, y[:5000], **options))
+        for side, model in models.items()
+    }
+    if (shape[0], form, name, settings, weighs) == (1, "array", "SGDRegressor", {}, False):
+        sides["river"] = _river_calls(call, X, y)
     return Contest(
-        {**sides, "river": partial(river, RiverRegression())}, lambda model: model.score(X, y)
+        sides,
+        lambda model: (
+            np.mean(model.predict(whole) > 0) if name == "SGDOneClassSVM" else model.score(whole, y)
+        ),
     )
 
 
-def chunks(source, n_rows, n_classes=0):
-    X, y = tables.sparse(*source) if len(source) == 3 else tables.gaussian(*source)
+def _river_calls(call, X, y):
+    from river.linear_model import LinearRegression
+
+    model, examples = (
+        LinearRegression(),
+        list(zip(map(dict, map(enumerate, X.tolist())), y.tolist(), strict=True)),
+    )
+    for example in examples[:5000]:
+        model.learn_one(*example)
+
+    def calls(later=examples[5000:]):
+        for record, target in later:
+            model.learn_one(record, target) if call == "partial_fit" else model.predict_one(record)
+
+    return calls
+
+
+def _streams(inputs, y, n_rows, n_classes=0, **settings):
+    """`inputs` has each side's X."""
     name, options = (
         ("SGDClassifier", {"classes": range(n_classes)}) if n_classes else ("SGDRegressor", {})
     )
-    y = tables.classes(X, n_classes) if n_classes else y
-    pieces = [(X[at : at + n_rows], y[at : at + n_rows]) for at in range(0, len(y), n_rows)]
 
-    def learn(library):
-        model = getattr(library, name)(random_state=0)
+    def learn(library, X, pieces):
+        model = getattr(library, name)(random_state=0, **settings)
         for piece in pieces:
             model.partial_fit(*piece, **options)
+        model.quality = partial(model.score, X, y)
         return model
 
-    return Contest(
-        {side: partial(learn, lib) for side, lib in LIBRARIES.items()}, lambda m: m.score(X, y)
+    starts = range(0, len(y), n_rows)
+    return {
+        side: partial(
+            learn, LIBRARIES[side], X, [(X[at : at + n_rows], y[at : at + n_rows]) for at in starts]
+        )
+        for side, X in inputs.items()
+    }
+
+
+def chunks(source, n_rows):
+    X, y = tables.gaussian(*source)
+    return Contest(_streams(dict.fromkeys(LIBRARIES, X), y, n_rows), lambda model: model.quality())
+
+
+def text_chunks(number, n_rows, **settings):
+    (X, y), _ = tasks.text_tasks()[number].split()
+    X, y = X[: 10 * n_rows], y[: 10 * n_rows]
+    sides = _streams(
+        dict.fromkeys(LIBRARIES, X), y, n_rows, tasks.text_tasks()[number].y.max() + 1, **settings
     )
+    # scikit-learn's averaged classifier loses its intercept between calls.
+    return Contest(sides, lambda model: model.quality(), 1.0 if "average" in settings else 1e-6)
+
+
+def rescued_stream(n_columns, n_rows):
+    X, y = tables.gaussian(2000 if n_rows == 1 else 20_000, n_columns)
+    sides = _streams({OURS: 30 * X + 100, PEER: X}, y, n_rows)
+    return Contest(sides, lambda model: model.quality(), 0.05, at_least=True, may_rescue=True)
+
+
+def sparsified_row():
+    X, generator = tables.sparse(1, 2**18, 50)[0], np.random.default_rng(0)
+    coef = sp.random_array((50, 2**18), density=0.002, rng=generator, format="csr")
+    sides = {}
+    for side, library in LIBRARIES.items():
+        model = library.SGDClassifier()
+        model.coef_, model.intercept_, model.classes_ = coef, np.zeros(50), np.arange(50)
+        sides[side] = partial(model.decision_function, X)
+    return Contest(sides, np.sum)
 
 
 def applied(call, n_columns, form=np.asarray):
@@ -158,6 +243,7 @@ def applied(call, n_columns, form=np.asarray):
     X, arguments = form(X), (y,) if call == "score" else ()
     models = {side: fit() for side, fit in fits(X[:20_000], y[:20_000]).items()}
     sides = {side: partial(getattr(model, call), X, *arguments) for side, model in models.items()}
+    sides[ONE_THREAD] = sides[OURS]
     return Contest(sides, lambda result: result if call == "score" else r2_score(y, result))
 
 
@@ -170,32 +256,6 @@ def textbook(method, source, **options):
     return Contest(sides, lambda model: model.score(X, y))
 
 
-def gram_solve(X, y):
-    model, mean = linear_model.LinearRegression(), np.ones(len(X)) @ X / len(X)
-    products = X.T @ X - len(X) * np.outer(mean, mean)
-    model.coef_ = scipy.linalg.solve(products, (y - y.mean()) @ X, assume_a="pos")
-    model.intercept_ = y.mean() - mean @ model.coef_
-    return model
-
-
-RIDGE_SOLVERS = "cholesky", "lsqr", "sparse_cg"  # sag, saga and svd take many times as long
-
-
-def to_accuracy(n_rows, n_columns, **settings):
-    X, y = tables.gaussian(n_rows + 50_000, n_columns)
-    train, test = (X[:n_rows], y[:n_rows]), (X[n_rows:], y[n_rows:])
-    sides = {
-        OURS: lambda: fastsgd.SGDRegressor(tol=None, random_state=0, **settings).fit(*train),
-        PEER: partial(gram_solve, *train),
-    }
-    # A loose tolerance lets the iterative solvers stop as soon as they are close enough, too.
-    for solver in RIDGE_SOLVERS:
-        sides[f"peer: Ridge {solver}"] = partial(
-            linear_model.Ridge(solver=solver, tol=1e-2).fit, *train
-        )
-    return Contest(sides, lambda model: model.score(*test), tolerance=0.005, at_least=True)
-
-
 def many_targets(n_rows, n_columns):
     X = tables.gaussian(n_rows, n_columns)[0]
     generator = np.random.default_rng(1)
@@ -205,6 +265,8 @@ def many_targets(n_rows, n_columns):
         OURS: lambda: fastsgd.SGDRegressor(random_state=0).fit(X, Y),
         PEER: lambda: MultiOutputRegressor(linear_model.SGDRegressor(random_state=0)).fit(X, Y),
     }
+    two_jobs = MultiOutputRegressor(linear_model.SGDRegressor(random_state=0), n_jobs=2)
+    sides |= {ONE_THREAD: sides[OURS], TWO_JOBS: partial(two_jobs.fit, X, Y)}
     return Contest(sides, lambda model: model.score(X, Y))
 
 
@@ -217,6 +279,10 @@ def search(**settings):
         )
         for side, cls in {OURS: fastsgd.SGDSearchCV, PEER: GridSearchCV}.items()
     }
+    two_jobs = GridSearchCV(
+        linear_model.SGDRegressor(random_state=0, **settings), grid, cv=3, n_jobs=2
+    )
+    sides |= {ONE_THREAD: sides[OURS], TWO_JOBS: partial(two_jobs.fit, X, y)}
     return Contest(sides, lambda result: result.cv_results_["mean_test_score"].mean())
 
 
@@ -266,13 +332,11 @@ OPTION_FAMILIES = {
     "5 classes": {**CLASSIFIER, "n_classes": 5},
     "one class": {"name": "SGDOneClassSVM"},
 }
-THREADED = (ONE_THREAD,)
 
 
 def _fixed_cases():
     for source in "Boston", "y = 4x + 3", "diamonds", *QUICK_GRID, *FURTHER_GRID:
         n_rows = {"Boston": 490, "y = 4x + 3": 10_000, "diamonds": 53_940}.get(source) or source[0]
-        is_large = not isinstance(source, str) and n_rows * source[1] >= 10**7
         lengths = (5, 100) if n_rows < 1000 else (20,) if n_rows < 50_000 else (5,)
         # So short a run on so wide a table ends blown up, and is rescued.
         for epochs in (100,) if source == (400, 1_000) else lengths:
@@ -281,20 +345,16 @@ def _fixed_cases():
                 f"{label(source)}, {epochs} epochs",
                 partial(fixed_epochs, source, epochs),
                 quick=source not in FURTHER_GRID,
-                extra_sides=(STREAMING_PASS,) if is_large else (),
             )
 
 
 def _option_cases():
     for family, settings in OPTION_FAMILIES.items():
-        threads = THREADED if family in ("5 classes", "F-order frame") else ()
         for source in MEDIUM, WIDE:
             yield Case(
                 OPTIONS,
                 f"{family}, {label(source)}",
                 partial(option, source, **settings),
-                False,
-                threads,
             )
     yield Case(OPTIONS, f"sample weights, {label(MEDIUM)}", partial(weighted, MEDIUM))
     for source in (
@@ -347,21 +407,69 @@ def _textbook_cases():
         yield Case(WIDE_GD, label(source), partial(textbook, "fit_gd", source))
 
 
-ONE_PASS = {
-    "max_iter": 1,
-    "shuffle": False,
-    "learning_rate": "constant",
-    "average": 20_000,
-    "eta0": 5e-4,
+SMALL_FAMILIES = {
+    **{form: {"form": form} for form in FORMS},
+    "weights": {"weighs": True},
+    "averaging": {"average": True},
+    "L1": {"penalty": "l1"},
+    "2 classes": CLASSIFIER,
+    "3 classes": {**CLASSIFIER, "n_classes": 3, "alpha": 0.01},
+    "one class": {"name": "SGDOneClassSVM"},
 }
-FEW_PASSES = {
-    "max_iter": 2,
-    "shuffle": False,
-    "learning_rate": "constant",
-    "average": 15_000,
-    "eta0": 2e-4,
+PENALTIES = {
+    "L2": {},
+    "L1": {"penalty": "l1"},
+    "elastic net": {"penalty": "elasticnet"},
+    "averaging": {"average": True},
 }
-RIDGES = tuple(f"peer: Ridge {solver}" for solver in RIDGE_SOLVERS)
+CORPORA = {
+    0: "birds, 25 classes",
+    3: "birds, 2 classes",
+    6: "Tate, 10 classes",
+    9: "Tate, 2 classes",
+}
+
+
+def _call_cases():
+    for shape in (1, 13), (100, 50):
+        for family, settings in SMALL_FAMILIES.items():
+            for call in ("partial_fit", "predict")[
+                : 1 + (family not in ("weights", "averaging", "L1"))
+            ]:
+                yield Case(
+                    SMALL_CALLS,
+                    f"{call}, {family}, {label(shape)}",
+                    partial(small_calls, call, shape, **settings),
+                )
+        logistic = {**CLASSIFIER, "loss": "log_loss", "alpha": 0.01}
+        yield Case(
+            SMALL_CALLS,
+            f"predict_proba, {label(shape)}",
+            partial(small_calls, "predict_proba", shape, **logistic),
+        )
+    for n_rows in 1000, 10_000:
+        yield Case(
+            CHUNKS, f"{label(MEDIUM)}, {n_rows:,} rows each", partial(chunks, MEDIUM, n_rows)
+        )
+    for number, n_rows in (0, 100), (0, 1000), (3, 100), (3, 1000):
+        for family, settings in PENALTIES.items():
+            name = f"{CORPORA[number]}, {family}, {n_rows:,} rows each"
+            yield Case(TEXT_CHUNKS, name, partial(text_chunks, number + 2, n_rows, **settings))
+    for n_columns in 3, 30, 500:
+        for n_rows in 1, 1000:
+            yield Case(
+                RESCUED_STREAMS,
+                f"chunks of {label((n_rows, n_columns))}",
+                partial(rescued_stream, n_columns, n_rows),
+            )
+
+
+def _text_cases():
+    for number, corpus in CORPORA.items():
+        for offset, form in enumerate(tasks.VECTORISERS):
+            for loss in "hinge", "log_loss":
+                yield Case(TEXT, f"{corpus}, {form}, {loss}", partial(text, number + offset, loss))
+
 
 CASES = [
     *_fixed_cases(),
@@ -370,59 +478,26 @@ CASES = [
         for source in ["Boston", "y = 4x + 3", "diamonds", *QUICK_GRID, *FURTHER_GRID[:-1]]
     ),
     *_option_cases(),
-    *(
-        Case(ONE_ROW, f"regressor {call}", partial(one_row, call), False, ("river",))
-        for call in ("partial_fit", "predict")
-    ),
-    *(
-        Case(ONE_ROW, f"classifier {call}", partial(one_row, call, "SGDClassifier"))
-        for call in ("partial_fit", "predict")
-    ),
+    *_text_cases(),
+    *_call_cases(),
     *(
         Case(
             PREDICT,
-            f"{call}, {n_columns} column{'s' * (n_columns > 1)}",
+            f"{call}, {label((1_000_000, n_columns))}",
             partial(applied, call, n_columns),
-            False,
-            THREADED,
         )
         for call in ("predict", "score")
         for n_columns in (1, 10, 100)
     ),
     Case(PREDICT, "predict, frame of 30 columns", partial(applied, "predict", 30, pd.DataFrame)),
-    *(
-        Case(CHUNKS, f"{label(MEDIUM)}, {n:,} rows each", partial(chunks, MEDIUM, n))
-        for n in (100, 10_000)
-    ),
-    Case(
-        CHUNKS,
-        "CSR, 1,048,576 columns, 1,000 rows each",
-        partial(chunks, (100_000, 2**20, 50), 1000),
-    ),
-    Case(CHUNKS, "the same, 5 classes", partial(chunks, (100_000, 2**20, 50), 1000, 5)),
+    Case(PREDICT, "one row, sparsified, 50 classes x 262,144", sparsified_row),
     *_textbook_cases(),
-    Case(
-        TO_ACCURACY,
-        "1,000,000 x 100",
-        partial(to_accuracy, 1_000_000, 100, **ONE_PASS),
-        False,
-        RIDGES,
-    ),
-    Case(
-        TO_ACCURACY,
-        "50,000 x 1,000",
-        partial(to_accuracy, 50_000, 1_000, **FEW_PASSES),
-        False,
-        RIDGES,
-    ),
     *(
         Case(MANY, f"16 targets, {label(source)}", partial(many_targets, *source))
         for source in (MEDIUM, (20_000, 100))
     ),
-    Case(MANY, "32 settings x 3 folds, 50,000 x 20", search, False, THREADED),
-    Case(
-        MANY, "the same, 20 fixed epochs", partial(search, max_iter=20, tol=None), False, THREADED
-    ),
+    Case(MANY, "32 settings x 3 folds, 50,000 x 20", search),
+    Case(MANY, "the same, 20 fixed epochs", partial(search, max_iter=20, tol=None)),
     *(
         Case(CHECK, label(source), partial(check, source))
         for source in [
@@ -440,9 +515,5 @@ CASES = [
         CHECK,
         f"log loss, {label(MEDIUM)}",
         partial(check, MEDIUM, "SGDClassifier", loss="log_loss"),
-    ),
-    *(
-        Case(RESCUE, source, partial(default_fit, source, at_least=True, may_rescue=True))
-        for source in ("raw diamonds", "raw flights", "flights")
     ),
 ]

@@ -13,12 +13,8 @@ import fastsgd
 from benchmarks import tables
 from benchmarks.contest import OURS, PEER, Case, Contest, Group
 
-START_UP = Group(
-    "A script that imports and fits Boston", "scikit-learn", "0.59x; 5 s more when cold"
-)
-DASK = Group(
-    "Dask, two workers, 5 epochs", "scikit-learn's partial_fit on the same blocks", "4x", True
-)
+START_UP = Group("A script that imports and fits Boston", "scikit-learn")
+DASK = Group("Dask, two workers, 5 epochs", "scikit-learn's partial_fit on the same blocks")
 COLD = "empty cache"
 
 SCRIPT = """
@@ -79,6 +75,6 @@ def on_cluster(n_rows, n_columns, n_blocks):
 
 
 CASES = [
-    Case(START_UP, "warm cache", start_up, True, (COLD,)),
+    Case(START_UP, "warm cache", start_up),
     Case(DASK, "8,000,000 x 50 in 16 blocks", partial(on_cluster, 8_000_000, 50, 16)),
 ]

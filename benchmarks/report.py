@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from cpuinfo import get_cpu_info
 from matplotlib.figure import Figure
 
-from benchmarks.contest import ONE_THREAD, OURS, PEER
+from benchmarks.contest import ONE_THREAD, OURS, PEER, TWO_JOBS
 
 ALLOWED_SLOWDOWN = 1.5  # ratios vary by about a third between runs
 
@@ -26,34 +26,32 @@ def heading(title, options):
 
 
 def collect(benchmarks):
-    """({group: {case: {side: measurement}}}, {title: rows}): timed cases, and other tables."""
-    groups, tables = defaultdict(lambda: defaultdict(dict)), defaultdict(list)
+    """({group: {case: measurements}}, {title: rows}): timed cases, and other tables."""
+    groups, tables = defaultdict(dict), defaultdict(list)
     for benchmark in benchmarks:
         info = benchmark["extra_info"]
         if "table" in info:
             tables[info["table"]].append(info["row"])
         elif info:
-            groups[info["group"]][info["case"]][info["side"]] = {
-                **info,
-                "seconds": benchmark["stats"]["min"],
-            }
+            groups[info["title"]][info["case"]] = info
     return groups, tables
 
 
-def _peer(sides):
-    return min(
-        (side for name, side in sides.items() if name.startswith(PEER)),
-        key=lambda side: side["seconds"],
-    )
+def _peer(case):
+    """The fastest. A second job is shown apart."""
+    peers = [
+        own for side, own in case["sides"].items() if side.startswith(PEER) and side != TWO_JOBS
+    ]
+    return min(peers, key=lambda own: own["seconds"])
 
 
-def speed_up(sides, side=OURS):
-    return _peer(sides)["seconds"] / sides[side]["seconds"]
+def speed_up(case, side=OURS):
+    return _peer(case)["seconds"] / case["sides"][side]["seconds"]
 
 
 def ratios(groups):
     return {
-        group: {name: speed_up(sides) for name, sides in cases.items()}
+        group: {name: speed_up(case) for name, case in cases.items()}
         for group, cases in groups.items()
     }
 
@@ -67,27 +65,29 @@ def _times(ratio):
     return f"{ratio:.0f}x" if ratio >= 20 else f"{ratio:.1f}x" if ratio >= 2 else f"{ratio:.2f}x"
 
 
-def _row(name, sides):
-    ours, peer = sides[OURS], _peer(sides)
+def _row(name, case):
+    ours, peer = case["sides"][OURS], _peer(case)
     row = {
         "case": name + " (rescued)" * ours["rescued"],
         "fastsgd": _duration(ours["seconds"]),
         "peer": _duration(peer["seconds"]),
-        "speed-up": _times(speed_up(sides)),
-        "score": f"{ours['quality']:.6f}",
-        "peer's score": f"{peer['quality']:.6f}"
-        if peer["quality"] > -10
-        else f"{peer['quality']:.1e}",
+        "speed-up": _times(speed_up(case)),
+        "score": f"{ours['quality']:.5f}",
+        "peer's score": f"{peer['quality']:.5f}" if peer["quality"] > -10 else "diverged",
     }
-    for side, measured in sides.items():
+    for side, measured in case["sides"].items():
         if side == ONE_THREAD:
-            row[side] = _times(speed_up(sides, side))
+            row["on one thread"] = _times(speed_up(case, side))
+        elif side == TWO_JOBS:
+            row["over n_jobs=2"] = _times(measured["seconds"] / ours["seconds"])
         elif side.startswith("one pass"):
             row["epoch / pass"] = f"{ours['seconds'] / measured['seconds']:.2f}"
-        elif side != OURS and (side != PEER or any(name.startswith("peer:") for name in sides)):
-            row["Gram solve" if side == PEER else side.removeprefix("peer: ")] = _duration(
-                measured["seconds"]
+        elif side.startswith("peer: "):
+            row["fastest peer"] = row.get("fastest peer", "") or side.removeprefix("peer: ") * (
+                measured is peer
             )
+        elif side not in (OURS, PEER):
+            row[side] = _duration(measured["seconds"])
     return row
 
 
@@ -102,9 +102,9 @@ def table(rows):
 def markdown(groups, tables):
     sections = []
     for title, cases in groups.items():
-        about = next(iter(cases.values()))[OURS]
-        summary = f"Peer: {about['peer']}. Target: {about['target']}."
-        plain = [speed_up(sides) for sides in cases.values() if not sides[OURS]["rescued"]]
+        about = next(iter(cases.values()))
+        summary = f"Peer: {about['peer']}. {about['note']}".strip()
+        plain = [speed_up(case) for case in cases.values() if _peer(case)["quality"] > -10]
         if len(plain) > 2:
             summary += (
                 f" Geometric mean {_times(geometric_mean(plain))}, lowest {_times(min(plain))}."
@@ -117,11 +117,11 @@ def markdown(groups, tables):
 
 
 def plot(groups, path):
-    """A dot for each case. Rescued fits, and costs rather than speed-ups, are left out."""
+    """A dot for each case. Costs, rather than speed-ups, are left out."""
     shown = {
-        title: [speed_up(sides) for sides in cases.values() if not sides[OURS]["rescued"]]
+        title: [speed_up(case) for case in cases.values()]
         for title, cases in groups.items()
-        if not title.startswith(("Cost", "A script", "Rescued"))
+        if not title.startswith(("Cost", "A script"))
     }
     figure = Figure(figsize=(9, 1 + 0.38 * len(shown)), layout="constrained")
     axes = figure.subplots()

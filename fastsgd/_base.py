@@ -24,6 +24,7 @@ from fastsgd._data.targets import (
     as_weights,
     require_finite_values,
 )
+from fastsgd._kernels.losses import CODES, LOSSES
 from fastsgd._kernels.rows import Rows
 from fastsgd._kernels.state import STANDING, Models, Recipe, Status
 from fastsgd._memory import Memory
@@ -35,6 +36,7 @@ from fastsgd._safeguard.thresholds import Choices
 from fastsgd._seeds import SeedDraw
 from fastsgd._settings import Settings, check_combination, plan_for, recipe_for
 from fastsgd._simd.loads import AnyFloats, Floats
+from fastsgd._solvers.direct import solve
 from fastsgd._solvers.models import copied, new_models, resumed
 from fastsgd._solvers.reporting import reporting
 from fastsgd._solvers.scale_free import Scales
@@ -123,19 +125,25 @@ class SGDEstimator(LinearModel):
         check_combination(settings, self._has_classes)
         return settings
 
-    def _choices(self, settings: Settings, counts_budget: bool) -> Choices | None:
-        if not settings.safeguard:
-            return None
+    def _choices(self, settings: Settings, counts_budget: bool = False) -> Choices:
         defaults, schedule = _parameters(type(self))[0], settings.learning_rate
-        has_default_steps = (
-            schedule == defaults["learning_rate"]
-            and (
-                schedule == "optimal"
-                or (settings.eta0, settings.power_t) == (defaults["eta0"], defaults["power_t"])
-            )
-            and not (counts_budget and settings.max_iter != defaults["max_iter"])
+        has_default_rate = schedule == "optimal" or (
+            settings.eta0 == defaults["eta0"] and settings.power_t == defaults["power_t"]
         )
-        return Choices(has_default_steps, settings.alpha == defaults.get("alpha"))
+        has_default_budget = not counts_budget or settings.max_iter == defaults["max_iter"]
+        is_default = (
+            schedule == defaults["learning_rate"] and has_default_rate and has_default_budget
+        )
+        return Choices(
+            is_default or schedule == "auto", settings.alpha == defaults.get("alpha"), True
+        )
+
+    def _is_auto(self, settings: Settings) -> bool:
+        """Where scikit-learn has no run to reproduce, the default schedule means "auto"."""
+        has_no_run = (
+            LOSSES[CODES[settings.loss]].metric and self._choices(settings).has_default_steps
+        )
+        return settings.learning_rate == "auto" or bool(has_no_run)
 
     def _current(self, data: Summable, is_warm: bool) -> tuple[AnyFloats, Floats]:
         """The fitted weights and intercepts if warm, and otherwise those that SGD starts from."""
@@ -178,10 +186,12 @@ class SGDEstimator(LinearModel):
     ) -> list[Callable[[], None]]:
         """Train estimators that differ from this one in numbers only. Each result fits its own."""
         every = [estimator._checked_settings() for estimator in estimators]
-        settings = every[0]
+        settings, is_auto = every[0], any(map(self._is_auto, every))
+        if is_auto and len(every) > 1:
+            return [e._fit_together([e], X, y, sample_weight)[0] for e in estimators]
         if min([each.power_t for each in every]) < 0:
             warn("Negative values for `power_t` are deprecated. Use 0 or more.", FutureWarning)
-        data = read(X, y, sample_weight, self._has_classes, settings.early_stopping)
+        data = read(X, y, sample_weight, self._has_classes, settings.early_stopping and not is_auto)
         if data.classes is not None:
             data.set_classes(data.classes, settings.class_weight)
 
@@ -199,14 +209,22 @@ class SGDEstimator(LinearModel):
         models = new_models(coefs, intercepts, any([each.average for each in every]))  # noqa: C419
 
         recipes = [recipe_for(each, data.is_sparse) for each in every]
+        data.require_domain(LOSSES[recipes[0].loss], recipes[0].epsilon)
         with reporting(
             settings.verbose, settings.progress, settings.max_iter * data.n_models
         ) as reporter:
-            plan = plan_for(settings, data, type(self)._draw_seeds, reporter)
-            if settings.safeguard and not (self._has_classes or settings.nu):
-                if any([recipe.tol >= 0 for recipe in recipes]):  # noqa: C419
-                    plan = plan._replace(hopeless=[hopeless_loss(data.part(r)) for r in data.roles])
-            runs = train(data, recipes, models, plan)
+            plan = Plan((), reporter=reporter, n_jobs=settings.n_jobs)
+            if not is_auto:
+                plan = plan_for(settings, data, type(self)._draw_seeds, reporter)
+            may_give_up = settings.safeguard and not (is_auto or self._has_classes or settings.nu)
+            if may_give_up and max([recipe.tol for recipe in recipes]) >= 0:
+                plan = plan._replace(hopeless=[hopeless_loss(data.part(r)) for r in data.roles])
+            try:
+                runs = (solve if is_auto else train)(data, recipes, models, plan)
+            except FloatingPointError:
+                if isinstance(data, Dataset):
+                    require_finite(data.examples.rows)
+                raise notices.overflow_error() from None
         return [
             partial(
                 estimator._finish_fit,
@@ -236,7 +254,8 @@ class SGDEstimator(LinearModel):
     ) -> None:
         if len(runs) > data.n_models:
             models, runs = copied(models, own), runs[own]
-        choices = self._choices(settings, counts_budget=True)
+        is_guarded = settings.safeguard and settings.learning_rate != "auto"
+        choices = self._choices(settings, counts_budget=True) if is_guarded else None
         if not choices and any([run.is_ruined for run in runs]):  # noqa: C419
             raise notices.overflow_error(runs)
         rescued = guard(data, recipe, models, runs, choices, plan.held_out) if choices else []
@@ -251,11 +270,10 @@ class SGDEstimator(LinearModel):
         if data.n_targets > 1:
             standings["steps_behind"] = (n_epochs - standings["epochs"]) * data.n_rows
         memory = Memory(standings, models.hidden if settings.average else None)
-        for first in () if settings.nu else rescued[:1] if self._has_classes else rescued:
-            shape = data.n_rows, data.row_entries
-            memory.rescued[first] = Scales.after(
-                *shape, data.moments, data.columns, settings.fit_intercept
-            )
+        for roles in data.groups if runs[0].is_optimal or (rescued and not settings.nu) else ():
+            if runs[0].is_optimal or roles[0].model in rescued:
+                scales = memory.rescued[roles[0].model] = Scales.of(data, settings.fit_intercept)
+                scales.figures["is_asked_for"] = runs[0].is_optimal
         scores = [run.validation_scores for run in runs if run.validation_scores is not None]
         coef = self._as_coef(models.coefs)
         fitted = {
@@ -345,15 +363,30 @@ class SGDEstimator(LinearModel):
         memory = self.__dict__.get("_memory")
         if not (is_fitted and memory and len(memory.standings) == data.n_models):
             memory = Memory(np.zeros(data.n_models, STANDING))
-        choices = None if settings.nu else self._choices(settings, counts_budget=False)
+        is_auto, choices = self._is_auto(settings), self._choices(settings)
+        is_guarded = settings.safeguard and not settings.nu
+        rescued = {
+            first: scales
+            for first, scales in memory.rescued.items()
+            if is_auto or (is_guarded and not scales.figures["is_asked_for"])
+        }
+        for roles in data.groups if is_auto else ():
+            rescued.setdefault(
+                roles[0].model, Scales.unknown(data.n_columns, data.row_entries, True)
+            )
         models = resumed(
             Models(coefs, intercepts, memory.standings.copy(), memory.hidden),
             bool(settings.average),
         )
-        memory = Memory(
-            models.standings, models.hidden, memory.rescued if choices else {}, memory.watch
+        memory = Memory(models.standings, models.hidden, rescued, memory.watch)
+        stream = Stream(
+            data,
+            settings,
+            choices if is_guarded or is_auto else None,
+            type(self)._draw_seeds,
+            models,
+            memory,
         )
-        stream = Stream(data, settings, choices, type(self)._draw_seeds, models, memory)
 
         get = _parameters(type(self))[1]
         parameters = tuple(copy.copy(v) if isinstance(v, dict) else v for v in get(vars(self)))
@@ -379,7 +412,7 @@ class SGDEstimator(LinearModel):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if state["_format_version"] == 1:
-            self.__dict__.setdefault("safeguard", True)
+            self.__dict__ = _parameters(type(self))[0] | self.__dict__
             if "_memory" in state:
                 self._memory = Memory.from_format_1(state["_memory"], self._weights()[0].shape[0])
         elif "_memory" in state:

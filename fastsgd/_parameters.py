@@ -66,7 +66,9 @@ ACCEPTED: dict[str, Accepted] = {
     "fit_intercept": BOOLEAN,
     "init": one_of(["zeros", "normal"]),
     "l1_ratio": number("in [0, 1]", lambda value: 0 <= value <= 1) | NONE,
-    "learning_rate": one_of(["constant", "optimal", "invscaling", "adaptive", "pa1", "pa2"]),
+    "learning_rate": one_of(
+        ["constant", "optimal", "invscaling", "adaptive", "pa1", "pa2", "auto"]
+    ),
     "max_iter": COUNT,
     "n_iter_no_change": COUNT,
     "n_iters": POSITIVE,
@@ -75,6 +77,7 @@ ACCEPTED: dict[str, Accepted] = {
     "penalty": one_of(["l2", "l1", "elasticnet"]) | NONE,
     "power_t": number("", lambda value: True),
     "progress": BOOLEAN,
+    "quantile": number("in (0, 1)", lambda value: 0 < value < 1),
     "random_state": SEED
     | instance("a NumPy generator", np.random.RandomState, np.random.Generator)
     | NONE,
@@ -87,6 +90,7 @@ ACCEPTED: dict[str, Accepted] = {
     "t1": POSITIVE,
     "test_ratio": number("in [0, 1]", lambda value: 0 <= value <= 1),
     "tol": NON_NEGATIVE | NONE,
+    "tweedie_power": number("of at least 1", lambda value: value >= 1),
     "validation_fraction": number("in (0, 1)", lambda value: 0 < value < 1),
     "verbose": integer("of at least 0", lambda value: value >= 0) | BOOLEAN,
     "warm_start": BOOLEAN,

@@ -7,18 +7,28 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import empty, ndarray
 from numpy.typing import NDArray
+from sklearn import metrics
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastsgd._data.dataset import ALL_ROWS
+from fastsgd._data.dataset import ALL_ROWS, read
 from fastsgd._data.features import Names, as_matrix, as_rows, require_finite
 from fastsgd._data.sparse import weights_at
 from fastsgd._data.sums import score_rows
-from fastsgd._data.targets import as_labels, as_targets, as_weights, require_finite_values
+from fastsgd._data.targets import (
+    as_labels,
+    as_targets,
+    as_weights,
+    require_domain,
+    require_finite_values,
+)
 from fastsgd._data.views import FLOAT32, flat
 from fastsgd._kernels.batch import fill_probabilities
+from fastsgd._kernels.losses import CODES, LOSSES, Loss
 from fastsgd._kernels.rows import Rows, SparseRows
+from fastsgd._kernels.state import Recipe
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import AnyFloats, Floats
+from fastsgd._solvers.objective import Objective
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
 
@@ -113,6 +123,51 @@ def r_squared(y: Any, predicted: NDArray[Any], sample_weight: Any) -> float:
     require_finite_values(targets, "y")
     weights = None if sample_weight is None else as_weights(sample_weight, len(predicted))
     return float(r2_score(targets, predicted, sample_weight=weights))
+
+
+def d_squared(
+    y: Any, predicted: AnyFloats, sample_weight: Any, loss: Loss, parameter: float
+) -> float:
+    assert loss.metric
+    targets = as_targets(y, len(predicted), warns=False)
+    if targets.shape != predicted.shape:
+        raise ValueError(
+            f"y has the shape {targets.shape}, but the model predicts {predicted.shape}."
+        )
+    require_domain(targets, loss, parameter)
+    (name, keyword), columns = (
+        loss.metric,
+        (each.reshape(len(each), -1).T for each in (targets, predicted)),
+    )
+    options = {
+        keyword: parameter,
+        "sample_weight": None
+        if sample_weight is None
+        else as_weights(sample_weight, len(predicted)),
+    }
+    return float(
+        np.mean([getattr(metrics, name)(*pair, **options) for pair in zip(*columns, strict=True)])
+    )
+
+
+def lazy_d_squared(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    coefs: Coefs,
+    intercepts: AnyFloats,
+    loss: str,
+    parameter: float,
+) -> float:
+    data, recipe, scores = read(X, y, sample_weight), Recipe(CODES[loss], parameter), []
+    data.require_domain(LOSSES[recipe.loss], parameter)
+    thetas = np.column_stack([sp.csr_array(coefs).toarray(), intercepts]).astype(float)
+    if thetas.shape != (data.n_targets, data.n_columns + 1):
+        raise ValueError(f"coef_ has the shape {coefs.shape}, which does not fit this X and y.")
+    for role, theta in zip(data.roles, thetas, strict=True):
+        objective = Objective.of(data.part(role), recipe, 0.0)
+        scores.append(1 - objective.mean_loss(theta) / objective.constant.value)
+    return float(np.mean(scores))
 
 
 def accuracy(y: Any, predicted: NDArray[Any], sample_weight: Any) -> float:

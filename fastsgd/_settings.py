@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
 
 from fastsgd._data.dataset import ClassWeight, Summable
-from fastsgd._kernels.losses import CODES, LOSSES
+from fastsgd._kernels.losses import CODES, LOSSES, Loss
 from fastsgd._kernels.schedules import Rule
 from fastsgd._kernels.shuffle import IN_ORDER
 from fastsgd._kernels.state import Recipe
@@ -55,7 +55,17 @@ class Settings(NamedTuple):
     n_jobs: int | None = None
     nu: float = 0.0
     penalty: str | None = "l2"
+    quantile: float = 0.5
+    tweedie_power: float = 1.5
     validation_fraction: float = 0.0
+
+
+def loss_parameter(loss: Loss, settings: object) -> float:
+    if loss.needs_classes:
+        return 0.0
+    return float(
+        getattr(settings, loss.parameter) if isinstance(loss.parameter, str) else loss.parameter
+    )
 
 
 def check_combination(settings: Settings, has_classes: bool) -> None:
@@ -90,7 +100,7 @@ def recipe_for(settings: Settings, is_sparse: bool) -> Recipe:
     alpha *= penalty is not None
     return Recipe(
         loss=loss,
-        epsilon=0.0 if LOSSES[loss].needs_classes else float(settings.epsilon),
+        epsilon=loss_parameter(LOSSES[loss], settings),
         l1=alpha * l1_share,
         l2=alpha * (1 - l1_share),
         rule=_PASSIVE_AGGRESSIVE.get(schedule, _PLAIN),

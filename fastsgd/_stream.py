@@ -8,7 +8,9 @@ import numpy as np
 from fastsgd._data.chunks import Chunk
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.sparse import ALL_COLUMNS, occupied_columns
+from fastsgd._data.targets import require_domain
 from fastsgd._kernels.epochs import Reply
+from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.rows import Rows
 from fastsgd._kernels.shuffle import IN_ORDER
 from fastsgd._kernels.state import Models, Oddity, Role
@@ -48,6 +50,7 @@ class Stream:
         self._groups, self._draw_seeds = like.groups, draw_seeds
         # scikit-learn leaves L1 debts on sparse rows unpaid, and in a stream that is much of them.
         self._recipe = recipe_for(settings, like.is_sparse)._replace(settles_l1=False)
+        self._loss = LOSSES[self._recipe.loss]
         if choices:
             self._recipe = streams.guarded(self._recipe, choices, like.classes is not None)
             self._scale_free_recipe = streams.scale_free_recipe(self._recipe, choices)
@@ -69,7 +72,7 @@ class Stream:
 
     def _assign_learners(self) -> None:
         rescued, has_classes = self.memory.rescued, self._like.classes is not None
-        self.is_rescued = bool(rescued)
+        self.is_rescued = not all(scales.figures["is_asked_for"] for scales in rescued.values())
         self._plain_groups = [roles for roles in self._groups if roles[0].model not in rescued]
         self._plain_models = [role.model for roles in self._plain_groups for role in roles]
         passes = [[(self._recipe, role)] for roles in self._plain_groups for role in roles]
@@ -98,6 +101,8 @@ class Stream:
     def learn(self, rows: Rows, targets: Floats, weights: Floats, steps: float) -> None:
         """Leaves the mean loss in `loss` and, with several targets, each one's in `losses`."""
         n_rows, rescued = rows.n_rows, self._scale_free
+        if self._loss.has_log_link:
+            require_domain(targets, self._loss, self._recipe.epsilon)
         if self._skip_draws:
             if n_rows == 1 or self._are_seeds_fixed:
                 self._skip_draws()

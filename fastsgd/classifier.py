@@ -48,7 +48,9 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
 
     classes_: Labels
 
-    loss_functions: ClassVar = {**CLASS_LOSSES, **REGRESSION_LOSSES}
+    loss_functions: ClassVar = CLASS_LOSSES | {
+        name: entry for name, entry in REGRESSION_LOSSES.items() if not entry[0].metric
+    }
     _accepted: ClassVar = {**ACCEPTED, "loss": one_of(loss_functions)}
     _draw_seeds = classifier_seeds
     _has_classes = True

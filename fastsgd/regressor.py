@@ -2,11 +2,20 @@
 
 from typing import Any, ClassVar, Self
 
+import numpy as np
+from numpy import ndarray
+from sklearn.utils import Tags
+
 from fastsgd._base import SGDEstimator
+from fastsgd._data.features import is_dask
+from fastsgd._kernels.losses import CODES, LOSSES
 from fastsgd._model import LinearRegressor
 from fastsgd._parameters import ACCEPTED, one_of
+from fastsgd._predict import d_squared, lazy_d_squared
 from fastsgd._seeds import RandomStateLike, regressor_seeds
-from fastsgd._settings import DEFAULT_EPSILON, REGRESSION_LOSSES
+from fastsgd._settings import DEFAULT_EPSILON, REGRESSION_LOSSES, loss_parameter
+
+_LOG_LINKED = [loss.name for loss in LOSSES if loss.has_log_link]
 
 
 class SGDRegressor(LinearRegressor, SGDEstimator):
@@ -62,6 +71,8 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
         n_iter_no_change: int = 5,
         warm_start: bool = False,
         average: bool | int = False,
+        quantile: float = 0.5,
+        tweedie_power: float = 1.5,
         safeguard: bool = True,
         progress: bool = False,
     ) -> None:
@@ -84,6 +95,8 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
         self.n_iter_no_change = n_iter_no_change
         self.warm_start = warm_start
         self.average = average
+        self.quantile = quantile
+        self.tweedie_power = tweedie_power
         self.safeguard = safeguard
         self.progress = progress
 
@@ -101,3 +114,25 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows, going on from the current model."""
         return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> Any:
+        """The fitted mean or quantile, with a column for each target if there are several."""
+        if type(X) is not ndarray and is_dask(X):
+            return self._lazily("predict", X)
+        return np.exp(self._scores(X)) if self.loss in _LOG_LINKED else self._scores(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² or, for the quantile and log-link losses, the matching D²; averaged over targets."""
+        loss = LOSSES[CODES[self.loss]]
+        if not loss.metric:
+            return super().score(X, y, sample_weight)
+        if is_dask(X):
+            return lazy_d_squared(
+                X, y, sample_weight, *self._weights(), self.loss, loss_parameter(loss, self)
+            )
+        return d_squared(y, self.predict(X), sample_weight, loss, loss_parameter(loss, self))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss in _LOG_LINKED
+        return tags

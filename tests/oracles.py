@@ -7,6 +7,7 @@ import scipy.sparse as sp
 def regression_loss(loss, error, epsilon):
     size = np.abs(error)
     return {
+        "quantile": np.maximum((1 - epsilon) * error, -epsilon * error),
         "squared_error": error**2 / 2,
         "huber": np.where(size <= epsilon, error**2 / 2, epsilon * (size - epsilon / 2)),
         "epsilon_insensitive": np.maximum(size - epsilon, 0),
@@ -39,7 +40,7 @@ class Objective:
     def __init__(self, model, X, y, weight=1.0):
         self.X, self.y, self.weight = X.toarray() if sp.issparse(X) else X, y, weight
         self.loss = getattr(model, "loss", "squared_error")
-        self.epsilon = getattr(model, "epsilon", 0.0)
+        self.epsilon = getattr(model, "epsilon", 0.0)  # tests give it the quantile too
         self.l1, self.l2 = penalties(model)
         no_weights = np.zeros(X.shape[1])
         levels = np.append(np.quantile(y, np.linspace(0.3, 0.7, 9)), y.mean())

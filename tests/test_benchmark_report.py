@@ -1,20 +1,29 @@
 from benchmarks import report
+from benchmarks.contest import race
 
 
-def measured(case, side, seconds, rescued=False):
-    about = {"group": "g", "peer": "p", "target": "t", "quality": 0.5, "rescued": rescued}
-    return {"extra_info": {**about, "case": case, "side": side}, "stats": {"min": seconds}}
+def measured(case, quality=0.5, **seconds):
+    sides = {
+        side.replace("_", ": "): {"seconds": time, "quality": quality, "rescued": False}
+        for side, time in {"fastsgd": 1.0, **seconds}.items()
+    }
+    return {"extra_info": {"title": "g", "peer": "p", "note": "", "case": case, "sides": sides}}
 
 
-def test_the_mean_leaves_rescued_fits_out_and_uses_the_fastest_peer():
-    runs = [measured(case, "fastsgd", 1.0, rescued=case == "d") for case in "abcd"]
-    runs += [
-        measured(case, "peer", seconds)
-        for case, seconds in zip("abcd", (2, 4, 99, 1000), strict=True)
+def test_the_mean_leaves_diverged_peers_out_and_uses_the_fastest():
+    runs = [
+        measured("a", peer=2.0),
+        measured("b", peer=4.0),
+        measured("c", peer=99.0, peer_other=8.0),
     ]
-    text = report.markdown(*report.collect([*runs, measured("c", "peer: other", 8.0)]))
+    text = report.markdown(*report.collect([*runs, measured("d", -1e20, peer=1000.0)]))
     assert "Geometric mean 4.0x, lowest 2.0x" in text
-    assert "d (rescued)" in text
+
+
+def test_sides_get_a_warm_up_and_the_same_rounds_in_turn():
+    calls = []
+    race({side: lambda side=side: calls.append(side) for side in "ab"}, 0.0)
+    assert "".join(calls) == "ab" * 4
 
 
 def test_only_a_large_fall_is_a_regression():

@@ -2,13 +2,17 @@ import numpy as np
 import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import mean_tweedie_deviance
 
-from fastsgd._kernels.losses import LOSSES, Rounding, loss_terms
+from fastsgd._kernels.losses import LOSSES, SHARP, TWEEDIE, Rounding, loss_terms
 from fastsgd._kernels.shuffle import HEADER, fill_permutation, seeded_word
 from fastsgd._simd.elementary import exp, log
 from tests.oracles import class_loss, regression_loss
 
-EVERY_LOSS = pytest.mark.parametrize("code", range(len(LOSSES)), ids=[each.name for each in LOSSES])
+EVERY_LOSS = pytest.mark.parametrize(
+    "code",
+    [pytest.param(code, id=loss.name) for code, loss in enumerate(LOSSES) if not loss.has_log_link],
+)
 
 
 def direct(code, targets, predictions):
@@ -43,6 +47,23 @@ def test_rounded_corners_stay_close_and_have_the_right_slope(code):
     values, slopes, _ = terms(code, 0.5, 1.0, predictions)
     assert_allclose(values, direct(code, 1.0, predictions), atol=0.5 / 8 + 1e-12, rtol=0)
     assert_allclose(slopes, np.gradient(values, predictions), atol=0.01)
+
+
+@pytest.mark.parametrize("power", [1.0, 1.2, 1.9, 2.0, 3.0])
+def test_tweedie_is_half_the_deviance_with_its_derivatives(power):
+    tweedie = np.vectorize(njit(lambda y, log_mean: loss_terms(TWEEDIE, power, SHARP, y, log_mean)))
+    generator = np.random.default_rng(0)
+    y, log_means = generator.poisson(2.0, 200) + 0.1 * (power >= 2), generator.standard_normal(200)
+    values, slopes, curvatures = tweedie(y, log_means)
+    deviances = [
+        mean_tweedie_deviance([a], [b], power=power)
+        for a, b in zip(y, np.exp(log_means), strict=True)
+    ]
+    assert_allclose(2 * values, deviances, atol=1e-12)
+    above, below = (np.array(tweedie(y, log_means + side)) for side in (1e-6, -1e-6))
+    assert_allclose(slopes, (above - below)[0] / 2e-6, rtol=1e-6, atol=1e-7)
+    if power <= 2:  # beyond, the loss is not convex, and the curvature is an upper bound
+        assert_allclose(curvatures, (above - below)[1] / 2e-6, rtol=1e-6)
 
 
 def test_exp_and_log():

@@ -9,7 +9,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from benchmarks import report
-from benchmarks.real import fits, tasks
+from benchmarks.real import fits, streams, tasks
 
 METHOD = """
 Tasks: {counts}. Each table is used raw and standardised, and each text in three forms.
@@ -39,6 +39,15 @@ def main(folder, words, *packages):
     text = report.heading("Real data", " --real")
     text += METHOD.format(counts=", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     tables = fits.tables(_measure(fits.records, chosen, Path(folder) / "fits.csv"))
+    if long := [task for task in chosen if streams.suits(task)]:
+        shuffled = _measure(streams.shuffled_records, long, Path(folder) / "streams.csv")
+        dense = [task for task in long if task.form in ("raw", "standardised")]
+        if dense:
+            tables |= streams.tables(
+                shuffled,
+                _measure(streams.file_order_records, dense, Path(folder) / "file-order.csv"),
+            )
+            streams.plot(Path(folder) / "streams.png")
     text += "".join(_section(*each) for each in tables.items())
     (Path(folder) / "real-data.md").write_text(text, encoding="utf-8")
     print(text)

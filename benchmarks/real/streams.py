@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import vowpalwabbit
+from matplotlib.figure import Figure
 from river import compose, preprocessing
 from river import linear_model as river_models
 from scipy.special import logit
 from sklearn import linear_model
 
 import fastsgd
-from benchmarks.real import exact
+from benchmarks.real import exact, tasks
 from benchmarks.real.fits import EXACT, OURS, PEER, estimator, is_wrong
 from benchmarks.real.quality import losses_for, measures, scores_of
 from benchmarks.tables import standardise
@@ -191,3 +192,27 @@ def tables(shuffled, in_order):
         "Every wrong stream": shuffled[is_wrong(shuffled, OURS)].fillna(""),
         "Progressive quality in file order": by_chunk.apply(_in_file_order).reset_index(),
     }
+
+
+def plot(path, chunk=64):
+    shown = [
+        ("ISLR/Default", "default", True),
+        ("modeldata/credit_data", "Status", True),
+        ("Ecdat/Tobacco", "lnx", False),
+    ]
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    for axes, source in zip(figure.subplots(1, len(shown)), shown, strict=True):
+        task = tasks.task_from(*source)
+        loss, ends = progressive_loss_of(task), []
+        for side in OURS, RIVER, WABBIT:
+            losses = exact.row_losses(loss, task.y, progressive_scores(side, task)[chunk])[chunk:]
+            curve = pd.Series(losses).ewm(alpha=1 / 256).mean()
+            ends.append(axes.plot(curve.index + chunk, curve, label=side) and curve.iloc[-1])
+        axes.set(
+            title=f"raw {task.name}",
+            xlabel="Rows",
+            ylabel=f"Recent {loss}",
+            ylim=(0, 3 * min(ends)),
+        )
+    figure.axes[0].legend()
+    figure.savefig(path, dpi=110)

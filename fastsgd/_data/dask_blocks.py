@@ -99,7 +99,7 @@ class BlockDataset(Summable):
         # A cluster keeps the blocks, spilling as it must. Without one, each pass reads them again.
         if hasattr(getattr(get_scheduler(), "__self__", None), "persist"):
             blocks = dask.persist(*blocks, optimize_graph=False)
-        self._blocks = blocks
+        self._blocks, self._moments = blocks, []
         self.dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
         (self.n_rows, self.n_columns), self.row_entries = X.shape, X.shape[1] + 1
         self.n_targets = y.shape[1] if y.ndim == 2 else 1

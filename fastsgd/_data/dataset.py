@@ -29,11 +29,12 @@ from fastsgd._data.targets import (
     as_targets,
     as_weights,
     distinct,
+    require_domain,
     require_finite_values,
 )
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
-from fastsgd._kernels.losses import SQUARED_ERROR
+from fastsgd._kernels.losses import CODES, LOSSES, SQUARED_ERROR, Loss
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._kernels.shuffle import RowNumbers
 from fastsgd._kernels.state import Role
@@ -45,6 +46,7 @@ ClassWeight = dict[object, float] | str | None
 
 ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
 _ROW_OVERHEAD_ENTRIES = 8
+_GOLDEN_RATIO = 0.6180339887498949
 _CANCELLED = 1e-4  # a variance that is less of the mean square is summed again, around the mean
 
 
@@ -68,7 +70,7 @@ class Summable(ABC):
     classes: Labels | None = None  # the targets are then class numbers
     class_weights: Floats | None = None
     columns: Columns = ALL_COLUMNS  # of the caller's X, if the empty ones are left out
-    _moments: sums.Moments | None = None
+    _moments: list[sums.Moments]  # empty until needed, and shared by all views of the same rows
     _target_moments: TargetMoments | None = None
 
     @abstractmethod
@@ -130,15 +132,23 @@ class Summable(ABC):
         self.classes, self.class_weights = classes, weights
         return self
 
+    def require_domain(self, loss: Loss, parameter: float) -> None:
+        if loss.has_log_link:
+            self.total(_check_domain, loss.name, parameter, threaded=False)
+
+    def sample(self, size: float) -> Self:
+        """About so many rows; or all, if that is over half of them or they are not at hand."""
+        return self
+
     @property
     def moments(self) -> sums.Moments:
         """Of the columns. Values whose squares overflow raise FloatingPointError."""
-        if self._moments is None:
+        if not self._moments:
             found = self.total(sums.column_moments)
             if not math.isfinite(sums.inner(found.mean, found.mean) + found.largest_variance):
                 raise FloatingPointError
-            self._moments = found
-        return self._moments
+            self._moments.append(found)
+        return self._moments[0]
 
     @property
     def target_moments(self) -> TargetMoments:
@@ -173,7 +183,7 @@ class Dataset(Summable):
         self.examples = Examples(rows, targets.ravel(), self.n_targets, weights)
         self.row_entries = rows.values.size // rows.n_rows + 1
         self.dtype, self.is_sparse = rows.values.dtype, isinstance(rows, SparseRows)
-        self.selection = Selection(ALL_ROWS, 0, self.n_rows)
+        self.selection, self._moments = Selection(ALL_ROWS, 0, self.n_rows), []
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         row_entries = _ROW_OVERHEAD_ENTRIES + self.row_entries
@@ -190,6 +200,9 @@ class Dataset(Summable):
 
     def seen_as(self, role: Role) -> Self:
         return self._changed(examples=Examples(*self.examples[:4], *role[1:]))
+
+    def with_targets_of(self, other: Self) -> Self:
+        return self._changed(examples=other.examples)
 
     def with_chunk(self, rows: Rows, targets: Floats, weights: Floats) -> Self:
         """Other rows, with the same names and classes."""
@@ -209,8 +222,15 @@ class Dataset(Summable):
         chosen = row_numbers.astype(np.uint32)
         selection = Selection(chosen, 0, chosen.size)
         return self._changed(
-            row_numbers=chosen, n_rows=chosen.size, selection=selection, _moments=None
+            row_numbers=chosen, n_rows=chosen.size, selection=selection, _moments=[]
         )
+
+    def sample(self, size: float) -> Self:
+        if 2 * size > self.n_rows:
+            return self
+        strata = np.arange(int(size))  # a row from each, at an offset that has no period
+        chosen = ((strata + strata * _GOLDEN_RATIO % 1.0) * (self.n_rows / strata.size)).astype(int)
+        return self.subset(self.row_numbers[chosen] if self.row_numbers.size else chosen)
 
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
         """Without the columns that neither a row nor `also` uses, if they are many."""
@@ -219,7 +239,15 @@ class Dataset(Summable):
             return self
         require_finite(self.examples.rows)  # while columns still have their own numbers
         examples = self.examples._replace(rows=rows)
-        return self._changed(examples=examples, n_columns=rows.n_columns, columns=columns)
+        return self._changed(
+            examples=examples, n_columns=rows.n_columns, columns=columns, _moments=[]
+        )
+
+
+def _check_domain(examples: Examples, selection: Selection, loss: str, parameter: float) -> int:
+    targets = examples.targets[selection.start * examples.stride : selection.stop * examples.stride]
+    require_domain(targets, LOSSES[CODES[loss]], parameter)
+    return 0
 
 
 def _count_classes(examples: Examples, selection: Selection, n_classes: int) -> NDArray[np.intp]:

@@ -20,7 +20,7 @@ from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from fastsgd._threads import blocks
 
 _DENSE_BLOCK_ENTRIES = 2**17
-_ROWS_FOR_MEDIAN = 2048
+_ROWS_FOR_QUANTILE = 2048
 
 ThetaList = Sequence[Floats] | Floats
 
@@ -80,11 +80,11 @@ def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Float
     return targets, weights
 
 
-def median_sum(examples: Examples, selection: Selection) -> Floats:
-    """The weight of some of the block's rows, and that times their weighted median target."""
-    step = (selection.stop - selection.start) // _ROWS_FOR_MEDIAN + 1
+def quantile_sum(examples: Examples, selection: Selection, share: float) -> Floats:
+    """The weight of some of the block's rows, and that times their weighted quantile."""
+    step = (selection.stop - selection.start) // _ROWS_FOR_QUANTILE + 1
     targets, weights = (each[::step] for each in targets_and_weights(examples, selection))
-    return weights.sum() * np.array([1.0, quantile(targets, weights, 0.5)])
+    return weights.sum() * np.array([1.0, quantile(targets, weights, share)])
 
 
 def quantile(values: Floats, weights: Floats, share: float) -> float:

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from fastsgd._data.views import FLOAT64, INT64, flat, with_nan_for_nat
 from fastsgd._kernels.layout import number_labels
+from fastsgd._kernels.losses import Loss
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import Floats
 from fastsgd._warnings import warn
@@ -44,6 +45,17 @@ def require_finite_values(values: Floats, name: str) -> Floats:
             f"Input {name} contains {'NaN' if np.isnan(values).any() else 'infinity'}."
         )
     return values
+
+
+def require_domain(targets: Floats, loss: Loss, parameter: float) -> None:
+    if not loss.has_log_link:
+        return
+    lowest, allows_zero = targets.item(targets.argmin()), parameter < 2
+    if lowest < 0 or (lowest == 0 and not allows_zero):
+        bound = "at least 0" if allows_zero else "above 0"
+        raise ValueError(
+            f"loss={loss.name!r} needs every y to be {bound}, but y contains {lowest}."
+        )
 
 
 def require_y(y: Any) -> None:

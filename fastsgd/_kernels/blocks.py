@@ -53,12 +53,12 @@ def plan_block(
 ) -> int:
     """Returns how many of the first `count` rows can be learnt before the scale gets too small.
 
-    `scales`, and the intercept's cost in `charged`, are those before each row and after the last.
+    `scales` are those before each row and after the last.
     """
     scale, steps, intercept_rate = get(state.scale), get(state.steps), get(state.intercept_rate)
     _read_rows(examples, order, count, state, block)
     run, lanes, has_table = column_run(scale), width(scale), _tabulate_decays(count, state, block)
-    charged, accrued, mass, at = filled(scale, 0.0), get(state.l1_accrued), get(state.mass), 0
+    accrued, mass, at = get(state.l1_accrued), get(state.mass), 0
     store(block.scales, 0, scale)
     while at < count + GROUP:  # the last group may reach beyond the last row
         own, advance = at * lanes, _advance(at, count, run, block)
@@ -76,12 +76,7 @@ def plan_block(
         store(block.scales, own + lanes, shrunk)
         store(block.gains, own, negative(step_size) / shrunk)
         store(block.intercept_gains, own, step_size * intercept_rate)
-        if rarely(get(state.intercept_cost) != 0.0):
-            charges = charged - running_sum(
-                rate * (get(state.intercept_cost) * intercept_rate), scale
-            )
-            store(block.charged, own + lanes, charges)
-            charged = last(charges, scale)
+        store(block.charges, own, rate * (get(state.intercept_cost) * intercept_rate))
         if l1_received is not None:
             totals = accrued + running_sum(rate * get(state.l1), scale)
             store(block.l1_accrued, own, totals)
@@ -116,6 +111,7 @@ def _end_at(count: int, lanes: Real, block: Record) -> None:
     for at in range(count, count + GROUP):
         store(block.gains, at * width(lanes), filled(lanes, 0.0))
         store(block.intercept_gains, at * width(lanes), filled(lanes, 0.0))
+        store(block.charges, at * width(lanes), filled(lanes, 0.0))
 
 
 @inline
@@ -186,10 +182,9 @@ def tally_block(
             where(is_row, load(block.slopes, own, like), 0.0),
             load(block.scales, own, like),
         )
-        after = intercept - running_sum(
-            where(is_row, slope * load(block.intercept_gains, own, like), 0.0), zero
-        )
-        before = shifted(after, intercept, zero) + load(block.charged, own, like)
+        moves = load(block.charges, own, like) + slope * load(block.intercept_gains, own, like)
+        after = intercept - running_sum(where(is_row, moves, 0.0), zero)
+        before = shifted(after, intercept, zero)
         squares = load(block.squares, own, like)
         if is_grouped is not None and block.has_objective:  # |w + s x|² = |w|² + s (2 w·x + s |x|²)
             step = slope * load(block.gains, own, like)
@@ -215,9 +210,7 @@ def tally_block(
         taken += _advance(at, count, run, block)
         if history is not None:
             share = where(is_row, load(block.shares, own, like), 0.0)
-            intercept_history += where(
-                is_row, share * (after + load(block.charged, own + lanes, like)), 0.0
-            )
+            intercept_history += share * after
             averaged += share
         if block.measures:
             _measure(at, count, value, target, weight, state, block)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fastsgd._kernels.rows import DenseRows
 from fastsgd._kernels.state import GROUP
-from fastsgd._kernels.sweeps import slope_at
+from fastsgd._kernels.sweeps import descend
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import AnyFloats, Floats, Record, item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
@@ -143,30 +143,20 @@ def step_in_turn(
     products: Products, intercept: float, at: int, state: Record, block: Record
 ) -> tuple[Four, float]:
     """Returns the four steps, and the new intercept."""
-    like = products.near
-    gains, by_intercept = load(block.gains, at, like), load(block.intercept_gains, at, like)
-    # What a slope of 1 in one row adds to the prediction of a later one.
-    ab, bc, cd, _ = unpacked(
-        products.near * (gains * load(block.scales, at + 1, like)) - by_intercept
-    )
-    ac, bd, _, _ = unpacked(
-        products.far * (gains * load(block.scales, at + 2, like)) - by_intercept
-    )
-    ad = unpacked(like)[3] * (item(block.gains, at) * item(block.scales, at + 3)) - item(
-        block.intercept_gains, at
-    )
+    like, gains = products.near, load(block.gains, at, products.near)
+    # What a slope of 1 in one row adds, through the weights, to the prediction of a later one.
+    ab, bc, cd, _ = unpacked(products.near * (gains * load(block.scales, at + 1, like)))
+    ac, bd, _, _ = unpacked(products.far * (gains * load(block.scales, at + 2, like)))
+    ad = unpacked(like)[3] * (item(block.gains, at) * item(block.scales, at + 3))
 
-    a, b, c, d = unpacked(
-        load(block.scales, at, like) * products.with_weights
-        + (intercept + load(block.charged, at, like))
+    a, b, c, d = unpacked(load(block.scales, at, like) * products.with_weights)
+    first, intercept = descend(a, intercept, at, state, block)
+    second, intercept = descend(b + first * ab, intercept, at + 1, state, block)
+    third, intercept = descend(c + first * ac + second * bc, intercept, at + 2, state, block)
+    fourth, intercept = descend(
+        d + first * ad + second * bd + third * cd, intercept, at + 3, state, block
     )
-    first = slope_at(a, at, state, block)
-    second = slope_at(b + first * ab, at + 1, state, block)
-    third = slope_at(c + first * ac + second * bc, at + 2, state, block)
-    fourth = slope_at(d + first * ad + second * bd + third * cd, at + 3, state, block)
-    slopes = first, second, third, fourth
-    moves = _scaled(slopes, block.intercept_gains, at)
-    return _scaled(slopes, block.gains, at), intercept - moves[0] - moves[1] - moves[2] - moves[3]
+    return _scaled((first, second, third, fourth), block.gains, at), intercept
 
 
 @inline

@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline
-from fastsgd._simd.vectors import Real, absolute, filled, maximum, minimum, negative, usually, where
+from fastsgd._simd.vectors import (
+    Real,
+    absolute,
+    anywhere,
+    filled,
+    maximum,
+    minimum,
+    negative,
+    usually,
+    where,
+)
 
 
 class Loss(NamedTuple):
@@ -21,6 +31,11 @@ class Loss(NamedTuple):
     link: Callable[[float], float] = float  # from the mean target to the best constant
     has_probabilities: bool = False
     suits_passive_aggressive: bool = False
+    parameter: str | float = "epsilon"  # the setting that the formula gets, or a fixed number
+    has_log_link: bool = False  # y is then positive, or for a parameter under 2 also zero
+    best_quantile: Callable[[float], float] = lambda parameter: 0.5  # of y, if it has a corner
+    # For a loss that scikit-learn's SGD lacks: its D² in `sklearn.metrics`, and that one's keyword.
+    metric: tuple[str, str] | None = None
     solved_as: int | None = None  # for a loss whose own optimum is useless
 
 
@@ -37,6 +52,10 @@ def _log_odds(mean: float) -> float:
     return 2 * math.atanh(min(max(mean, -1 + 1e-15), 1 - 1e-15))
 
 
+def _logarithm(mean: float) -> float:
+    return math.log(max(mean, 1e-300))
+
+
 SQUARED_ERROR = _code(Loss("squared_error", is_quadratic=True))
 HUBER = _code(Loss("huber", has_corner=True))
 INSENSITIVE = _code(Loss("epsilon_insensitive", has_corner=True, suits_passive_aggressive=True))
@@ -46,6 +65,28 @@ PERCEPTRON = _code(Loss("perceptron", True, has_corner=True, solved_as=HINGE))
 SQUARED_HINGE = _code(Loss("squared_hinge", True, 2.0))
 MODIFIED_HUBER = _code(Loss("modified_huber", True, 2.0, has_probabilities=True))
 LOG_LOSS = _code(Loss("log_loss", True, 0.25, link=_log_odds, has_probabilities=True))
+
+QUANTILE = _code(
+    Loss(
+        "quantile",
+        has_corner=True,
+        parameter="quantile",
+        best_quantile=float,
+        metric=("d2_pinball_score", "alpha"),
+    )
+)
+_TWEEDIE = Loss(
+    "tweedie",
+    False,
+    math.inf,
+    link=_logarithm,
+    parameter="tweedie_power",
+    has_log_link=True,
+    metric=("d2_tweedie_score", "power"),
+)
+TWEEDIE = _code(_TWEEDIE)
+POISSON = _code(_TWEEDIE._replace(name="poisson", parameter=1.0))
+GAMMA = _code(_TWEEDIE._replace(name="gamma", parameter=2.0))
 
 CODES = {loss.name: code for code, loss in enumerate(LOSSES)}
 
@@ -76,10 +117,29 @@ def _near_bend(distance: Real, rounding: Rounding) -> Real:
 
 
 @inline
+def _tweedie(power: Real, target: Real, log_mean: Real) -> tuple[Real, Real, Real]:
+    """Half the deviance. Models that share a pass have the same power."""
+    log_target = log(maximum(target, 1e-300))
+    if not anywhere(power != 1.0):
+        mean = exp(log_mean)
+        return target * (log_target - log_mean - 1.0) + mean, mean - target, mean
+    seen = target * exp((1.0 - power) * log_mean)
+    if not anywhere(power != 2.0):
+        return log_mean - log_target + seen - 1.0, 1.0 - seen, seen
+    expected = exp((2.0 - power) * log_mean)
+    least = where(target > 0.0, exp((2.0 - power) * log_target), 0.0) * (1.0 / (1.0 - power))
+    value = (least + expected) * (1.0 / (2.0 - power)) - seen * (1.0 / (1.0 - power))
+    return value, expected - seen, maximum(2.0 - power, 0.0) * expected + (power - 1.0) * seen
+
+
+@inline
 def loss_terms(
     loss: int, epsilon: Real, rounding: Rounding, target: Real, prediction: Real
 ) -> tuple[Real, Real, Real]:
-    """The value, its slope by the prediction, and the curvature that Newton steps go by."""
+    """The value, its slope by the prediction, and the curvature that Newton steps go by.
+
+    `epsilon` is the loss's parameter.
+    """
     error = prediction - target
     one = filled(error, 1.0)
     if usually(loss == SQUARED_ERROR):
@@ -97,6 +157,22 @@ def loss_terms(
         miss = where(margin > 0.0, small, 1.0) * large
         curvature = maximum(small * large * large, miss * _near_bend(margin, rounding))
         return log(1.0 + small) - minimum(margin, 0.0), negative(target) * miss, curvature
+    if loss == QUANTILE:  # half the absolute error, tilted
+        tilt, reach = 0.5 - epsilon, 0.5 * rounding.width
+        if reach == 0.0:
+            return (
+                0.5 * absolute(error) + tilt * error,
+                where(error > 0.0, 0.5, -0.5) + tilt,
+                0.0 * one,
+            )
+        value, slope, curvature = _huber(error, reach * one, 0.5 / reach * one)
+        return (
+            value + 0.25 * reach + tilt * error,
+            slope + tilt,
+            maximum(curvature, _near_bend(error, rounding)),
+        )
+    if loss == TWEEDIE or loss == POISSON or loss == GAMMA:
+        return _tweedie(epsilon * one, target * one, prediction * one)
 
     # The others charge for an excess over a free zone; `direction` is its slope outside the zone.
     head_start = 0.5 * rounding.width  # centres the rounding on the corner

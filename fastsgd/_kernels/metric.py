@@ -17,7 +17,10 @@ from fastsgd._simd.runs import collapse
 from fastsgd._simd.vectors import absolute, maximum, opaque, where, width
 
 FIGURES = np.dtype(
-    [(name, "f8") for name in ("is_sparse", "rows", "mass", "n_used", "last_absorbed")]
+    [
+        (name, "f8")
+        for name in ("is_sparse", "is_asked_for", "rows", "mass", "n_used", "last_absorbed")
+    ]
     # Of the rows that this learner has seen itself:
     + [(name, "f8") for name in ("own_rows", "mean_weight", "mean_error", "largest_error")]
 )
@@ -25,7 +28,6 @@ FIGURES = np.dtype(
 KNOWN_AFTER, WIDENING = 20.0, 1.5
 """After so many values, one far beyond all others is a bad cell. Each widens the range a little,
 so that a real change of scale is soon accepted."""
-_FAR = 4.0
 _KEPT_DEFINITE = 1 - 1e-9
 
 
@@ -70,13 +72,13 @@ def deviate(rows: Rows, row: int, metric: Metric) -> bool:
 
 
 @inline
-def admit(rows: Rows, row: int, metric: Metric, prior: float) -> bool:
+def admit(rows: Rows, row: int, metric: Metric, prior: float, far: float) -> bool:
     """Note new columns, each as if it had had `prior` such values. False for a row with a bad cell."""
     (first, end), lines, is_sound, at = extent(rows, row), metric.lines, True, 0
     while at < end - first:
         column, size = column_at(rows, first, at), abs(item(metric.deviation, at))
         largest = item(lines.largest, column)
-        if size > _FAR * largest and item(lines.count, column) >= KNOWN_AFTER:
+        if size > far * largest and item(lines.count, column) >= KNOWN_AFTER:
             size, is_sound = WIDENING * largest, False
         elif largest == 0.0 and size > 1e-150:
             metric.figures[0].n_used += 1.0

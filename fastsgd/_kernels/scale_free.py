@@ -57,7 +57,9 @@ _STRETCH_GAIN, _MOST_STRETCH = 0.7, 0.02
 _BIAS_GAIN, _SIGNIFICANT_BIAS = 0.04, 0.1  # the second is a share of the mean squared slope
 _DRIFTED_LOSS, _LARGEST_LOSS, _DRIFT_GAIN = 1.5, 5.0, 0.01  # the losses are times the usual one
 _FLATTEST = 0.03  # separable classes have ever less curvature, but must not get ever longer steps
-_DAMPING, _FAR_ERROR = 0.1, 10.0
+_DAMPING, _FAR_ERROR, _STEEPEST = 0.1, 10.0, 3.0
+# Times a column's range. A log link has to learn from far rows, or it will predict them wildly.
+_FAR_CELL, _FAR_CELL_UNDER_LOG_LINK = 4.0, 40.0
 _PACE_EVERY, _LONGEST_PERIOD, _SAMPLED_LEVERAGE = 8, 16.0, 0.05
 
 
@@ -66,6 +68,7 @@ class Method(NamedTuple):
     solved_as: int
     epsilon: float
     has_classes: bool
+    has_log_link: bool
     has_corner: bool
     is_quadratic: bool
     has_intercept: bool
@@ -126,6 +129,7 @@ def learn_scale_free(
         add_row(rows, row_number(selection, 0), 1.0, metric.lines.centre)
     _centre_models(rows, trials, models, metric, copy)
     pace, distance = _pace(rows, steps, method, trials, models, metric), prefetch_distance(rows)
+    far = _FAR_CELL_UNDER_LOG_LINK if method.has_log_link else _FAR_CELL
     for position in range(selection.stop):
         row, ahead = row_number(selection, position), row_number(selection, position + distance)
         prefetch_row(rows, ahead)
@@ -138,15 +142,14 @@ def learn_scale_free(
             examples, row, method, trials, models, metric, copy, pace, out
         )
         total, counted = total + loss, counted + 1
-        if rarely(is_new) and not admit(rows, row, metric, method.prior):
+        if rarely(is_new) and not admit(rows, row, metric, method.prior, far):
             continue
         if rarely(not abs(error) <= figures.largest_error) and not _admit_error(error, figures):
             continue
         figures.rows += 1.0
         figures.own_rows += 1.0
-        if figures.rows == 1.0 and method.has_intercept and not method.has_classes:
-            trials[0].intercept -= error  # the first row only sets the origin
-            figures.mass, figures.largest_error, figures.own_rows = 1.0, 0.0, 0.0
+        if figures.mass == 0.0 and method.has_intercept and not method.has_classes:
+            _set_origin(examples, row, method, trials[0], figures)
             continue
         if figures.own_rows < _PACE_EVERY**2 or position % _PACE_EVERY == _PACE_EVERY - 1:
             pace = _pace(rows, steps + position, method, trials, models, metric)
@@ -243,6 +246,18 @@ def _publish(rows: Rows, trials: Records, models: Models, metric: Metric, copy: 
 
 
 @inline
+def _set_origin(
+    examples: Examples, row: int, method: Method, trial: Record, figures: Record
+) -> None:
+    """A regression's first row that can be fitted exactly sets the intercept, and nothing else."""
+    target = item(examples.targets, row * examples.stride + int(trial.first))
+    figures.largest_error = figures.own_rows = 0.0
+    if target > 0.0 or not method.has_log_link:
+        trial.intercept = (math.log(target) if method.has_log_link else target) - trial.signal
+        figures.mass = 1.0
+
+
+@inline
 def _admit_error(error: float, figures: Record) -> bool:
     is_far = figures.own_rows >= KNOWN_AFTER and abs(error) > _FAR_ERROR * figures.largest_error > 0
     if abs(error) < math.inf:
@@ -279,7 +294,9 @@ def _try(
         if scores.size:
             store(scores, k, prediction + standing.offset)
 
-        error = 0.0 * prediction if method.has_classes else prediction - target
+        error = (
+            0.0 * prediction if method.has_classes or method.has_log_link else prediction - target
+        )
         corner = 1.0 if method.has_classes else 0.5 * (figures.mean_error or abs(error) or 1.0)
         rounding = Rounding(corner * method.has_corner, _DAMPING)
         value, slope, curvature = loss_terms(
@@ -293,11 +310,15 @@ def _try(
             value = loss_terms(
                 method.loss, method.epsilon, SHARP, target, prediction + standing.offset
             )[0]
+        standing.recent_loss = RECENT * standing.recent_loss + weight * value
+        standing.recent_weight = RECENT * standing.recent_weight + weight
+        if method.has_log_link and weight * curvature > _STEEPEST * standing.curvature > 0.0:
+            # A wild prediction is brought all the way back, but must not drown all other rows.
+            excess = weight * curvature / (_STEEPEST * standing.curvature)
+            brake, curvature = brake / (1.0 + math.log(excess) * (slope > 0.0)), curvature / excess
         trial.slope, trial.brake, curvature = weight * slope, weight * brake, weight * curvature
         losses, curvatures = losses + value, curvatures + curvature
 
-        standing.recent_loss = RECENT * standing.recent_loss + weight * value
-        standing.recent_weight = RECENT * standing.recent_weight + weight
         if not abs(error) > _FAR_ERROR * figures.largest_error > 0 and value < math.inf:
             standing.curvature += fresh * (curvature - standing.curvature)
             standing.bias += _BIAS_GAIN * (trial.slope - standing.bias)

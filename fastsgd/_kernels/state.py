@@ -51,6 +51,7 @@ class Recipe(NamedTuple):
     settles_l1: bool = True
     # A stream's call is unusual if a squared target is so many times the mean so far; or if its
     # steps overshoot, and a row's squared norm or the recent loss is so many times the usual.
+    stable_step: float = 2.0  # overshooting is a step size x reach beyond this
     unusual_row: float = math.inf
     unusual_target: float = math.inf
     unusual_loss: float = math.inf
@@ -187,7 +188,7 @@ def block_rows(lanes: int) -> int:
 def _block_dtype(lanes: int) -> np.dtype[np.void]:
     """Tables for some rows. `rows`, which are offsets if dense, and `masses` begin a `GROUP` early."""
     size = block_rows(lanes) + 3 * WIDEST
-    planned = "targets", "rates", "scales", "gains", "intercept_gains", "charged", "l1_accrued"
+    planned = "targets", "rates", "scales", "gains", "intercept_gains", "charges", "l1_accrued"
     noted = "shares", "masses", "predictions", "slopes", "squares", "magnitudes"
     return np.dtype(
         [(name, "f8", (size * lanes,)) for name in (*planned, *noted)]

@@ -10,7 +10,7 @@ from fastsgd._kernels.groups import NO_STEPS, squared_length, step_in_turn, swee
 from fastsgd._kernels.rows import prefetch_start, squared_norm
 from fastsgd._kernels.shuffle import RowNumbers
 from fastsgd._kernels.state import GROUP, Weights, block_rows, by_grouping
-from fastsgd._kernels.sweeps import fold, slope_at, sweep
+from fastsgd._kernels.sweeps import descend, fold, sweep
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import Floats, Record, get, item, load, put, store
 from fastsgd._simd.vectors import Real, filled, opaque, rarely, width
@@ -35,7 +35,7 @@ def take_steps(
             is_grouped, l1_received, examples, order[start:], count, weights, state, block
         )
         tally_block(examples.rows, count, is_grouped, l1_received, history, state, block)
-        put(state.intercept, intercept + load(block.charged, count * width(lanes), lanes))
+        put(state.intercept, intercept)
         start += count
 
 
@@ -60,12 +60,10 @@ def _row_by_row(
         if block.measures:
             store(block.norms, at, squared_norm(rows, item(order, at)))
         own = at * width(lanes)
-        prediction = load(block.scales, own, lanes) * product + (
-            intercept + load(block.charged, own, lanes)
+        slope, intercept = descend(
+            load(block.scales, own, lanes) * product, intercept, at, state, block
         )
-        slope = slope_at(prediction, at, state, block)
         step = slope * load(block.gains, own, lanes)
-        intercept -= slope * load(block.intercept_gains, own, lanes)
         store(block.squares, own, get(state.squares))
         if l1_received is not None:
             store(block.magnitudes, own, get(state.magnitudes))

@@ -49,9 +49,12 @@ class Move(NamedTuple):
 
 
 @inline
-def slope_at(prediction: Real, at: int, state: Record, block: Record) -> Real:
-    """It is noted in the block, as is the prediction."""
-    target = load(block.targets, at * width(prediction), prediction)
+def descend(
+    product: Real, intercept: Real, at: int, state: Record, block: Record
+) -> tuple[Real, Real]:
+    """Predict a row, given its product with the weights. Returns the slope and the new intercept."""
+    own, prediction = at * width(product), product + intercept
+    target = load(block.targets, own, product)
     slope = loss_terms(block.loss, get(state.epsilon), SHARP, target, prediction)[1]
     if rarely(absolute(slope) > get(block.limit)):
         limit = get(state.slope_limit)
@@ -62,9 +65,10 @@ def slope_at(prediction: Real, at: int, state: Record, block: Record) -> Real:
             slope *= step_fraction(
                 block.rule, get(state.current_rate), value, item(block.norms, at)
             )
-    store(block.predictions, at * width(prediction), prediction)
-    store(block.slopes, at * width(prediction), slope)
-    return slope
+    store(block.predictions, own, prediction)
+    store(block.slopes, own, slope)
+    intercept -= load(block.charges, own, product)
+    return slope, intercept - slope * load(block.intercept_gains, own, product)
 
 
 @inline

@@ -247,7 +247,8 @@ def _note_oddities(state: Record, lane: int, before: Record, now: Record) -> Non
     loss_limit = item(state.unusual_loss, lane) * now.square_sum / now.rows_seen * now.recent_weight
     now.oddities = (
         Oddity.row.value * (norm > now.norm_limit or square > now.square_limit)
-        + Oddity.loss.value * (now.overshoot > 2.0 and now.recent_loss > loss_limit)
+        + Oddity.loss.value
+        * (now.overshoot > item(state.stable_step, lane) and now.recent_loss > loss_limit)
         + Oddity.overflow.value * (now.status == Status.overflowed.value)
     )
 

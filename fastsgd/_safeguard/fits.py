@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList, inner
+from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.state import Models, Recipe, Status
 from fastsgd._safeguard import held_out, notices, screen
 from fastsgd._safeguard import thresholds as limits
@@ -66,7 +67,10 @@ def guard(
             remedy = notices.repenalised(verdict.penalty) if verdict.penalty else remedy
     if rescued:
         blew_up = any(runs[model].overshot or runs[model].is_ruined for model in rescued)
-        notices.warn_of_rescue(data, blew_up, notices.OFFSET if recipe.intercept_cost else remedy)
+        remedy = notices.OFFSET if recipe.intercept_cost else remedy
+        notices.warn_of_rescue(
+            data, blew_up, remedy, choices.has_auto and remedy == notices.REFITTED
+        )
     return rescued
 
 
@@ -81,12 +85,16 @@ def _review(task: Task, plain: Candidate, runs: Sequence[Run], choices: Choices)
     """None leaves the runs alone. Overflowing data raises FloatingPointError."""
     samples, verdict = screen.samples(task), None
     first = next(samples)
+    # A classifier's first steps always overshoot, and under a log link no step is sure not to.
+    is_excusable = task.has_classes or LOSSES[task.objectives[0].loss].has_log_link
     if any(run.is_ruined for run in runs):
         verdict = Verdict(task.optimum())
     elif runs[0].is_approximate:
         verdict = _polished(task, plain)
-    elif task.has_classes and not _is_finished(runs, choices) and _beats_constant(first, plain):
-        return None  # a classifier's first steps always overshoot
+    elif runs[0].is_optimal:
+        pass
+    elif is_excusable and not _is_finished(runs, choices) and _beats_constant(first, plain):
+        return None
     elif not screen.is_sound(task, chain([first], samples), plain, limits.CLEARED_SHORTFALL):
         verdict = _replacement(task, plain)
 
@@ -118,6 +126,8 @@ def _is_in_doubt(fitted: Penalty, verdict: Verdict | None) -> bool:
 def _beats_constant(task: Task, candidate: Candidate) -> bool:
     if task.changed(l1=0.0, l2=0.0).value(candidate.thetas) <= task.scale:
         return True
+    if not task.has_classes:
+        return False
     constants = np.zeros((len(task.objectives), task.data.n_columns + 1))
     constants[:, -1] = [each.data.target_moments.mean for each in task.objectives]
     # A model with a higher loss is still the better if it is always right, or gives no odds.

@@ -14,6 +14,7 @@ from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 
 REFITTED = "The model was refitted to the optimum of the same objective."
+_REPENALISED = "The default penalty does not suit the units of this data"
 OFFSET = "The offset was moved, so that a share of nu of the rows lies outside."
 SWITCHED = (
     "Its steps were dropped, and the stream goes on with ones that ignore the columns' scale."
@@ -27,7 +28,7 @@ LEFT_OUT = (
 def repenalised(penalty: Penalty) -> str:
     columns = "" if penalty.variances is None else " on standardised columns"
     return (
-        "The default penalty does not suit the units of this data, so the model was refitted to "
+        f"{_REPENALISED}, so the model was refitted to "
         f"the optimum for alpha={DEFAULT_ALPHA * penalty.factor:.3g}{columns}."
     )
 
@@ -37,7 +38,7 @@ def overflow_error(runs: Sequence[Run] = ()) -> ValueError:
     return ValueError(_messages.OVERFLOW.format(epoch=epoch))
 
 
-def warn_of_rescue(data: Summable, blew_up: bool, remedy: str) -> None:
+def warn_of_rescue(data: Summable, blew_up: bool, remedy: str, has_auto: bool = True) -> None:
     """The warning names a column that is far larger than the others."""
     happened = "stalled far from the optimum."
     if blew_up:
@@ -47,5 +48,8 @@ def warn_of_rescue(data: Summable, blew_up: bool, remedy: str) -> None:
         if sizes[column] > 10 and (sizes.size == 1 or sizes[column] > 3 * np.median(sizes)):
             label = column_label(data.columns[column] if data.columns.size else column, data.names)
             happened += f" Column {label} has values of about {sizes[column]:.3g}."
-    message = f"Plain gradient descent {happened} {remedy} safeguard=False keeps the plain result."
+    message = f"Plain gradient descent {happened} {remedy} safeguard=False keeps the plain result"
+    message += ', and learning_rate="auto" skips the plain run.' if has_auto else "."
+    if remedy.startswith(_REPENALISED) and not blew_up:
+        message = f"{remedy} safeguard=False keeps the default penalty."
     warn(message, RescueWarning)

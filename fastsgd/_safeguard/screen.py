@@ -15,7 +15,6 @@ from fastsgd._solvers.optimum import Progress, Search
 
 # A sample's optimum overfits by about columns / rows, which has to stay well under the limit.
 _ROWS_PER_COLUMN, _FEWEST_ROWS, _GROWTH = 40, 2048, 6
-_GOLDEN_RATIO = 0.6180339887498949
 _ROUNDING = 0.25
 _MOST_STEPS = 30
 _PERFECT_LOSS = 0.2  # of the constant's
@@ -30,8 +29,7 @@ def samples(task: Task) -> Iterator[Task]:
     if task.has_classes and 2 * size <= data.n_rows:  # enough of the rare class
         size /= max(np.mean([each.data.target_moments.variance for each in task.objectives]), 1e-9)
     while isinstance(data, Dataset) and 2 * size <= data.n_rows:
-        strata = np.arange(int(size))
-        sample = task.subset((strata + strata * _GOLDEN_RATIO % 1.0) * (data.n_rows / strata.size))
+        sample = task.subset(data.sample(size).row_numbers)
         if sample.data.moments.weight:
             yield sample
         size *= _GROWTH

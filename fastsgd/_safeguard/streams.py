@@ -15,6 +15,7 @@ from fastsgd._data import sums
 from fastsgd._data.chunks import Chunk, Piece, as_piece, joined
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.sparse import as_scipy
+from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.rows import SparseRows
 from fastsgd._kernels.scale_free import LARGEST_VALUE
 from fastsgd._kernels.state import Models, Oddity, Recipe, Role
@@ -30,6 +31,7 @@ def guarded(recipe: Recipe, choices: Choices, has_classes: bool) -> Recipe:
     """The plain recipe, with the limits at which its loop withholds a call."""
     blown_up = limits.BLOWN_UP_CLASSES if has_classes else limits.BLOWN_UP
     return recipe._replace(
+        stable_step=2.0 * math.isfinite(LOSSES[recipe.loss].curvature),
         unusual_row=limits.BAD_ROW,
         unusual_target=limits.BAD_TARGET,
         unusual_loss=blown_up

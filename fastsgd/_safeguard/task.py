@@ -17,9 +17,9 @@ from fastsgd._kernels.state import Recipe, Role
 from fastsgd._simd.loads import Floats
 from fastsgd._solvers.learner import NONE_HELD_OUT
 from fastsgd._solvers.objective import Objective
-from fastsgd._solvers.optimum import Search, hessian_cost
+from fastsgd._solvers.optimum import hessian_cost, minimise, threads_for
 from fastsgd._solvers.training import Run
-from fastsgd._threads import BLOCK_ENTRIES, map_threads
+from fastsgd._threads import map_threads
 
 _MOST_TO_STANDARDISE = 512
 _CHEAP_HESSIAN = 8.0  # passes
@@ -72,11 +72,12 @@ class Task(NamedTuple):
         return self.has_classes and not has_probabilities
 
     def subset(self, row_numbers: NDArray[np.integer] | Floats) -> Self:
-        def cut(data: Summable) -> Summable:
-            return cast(Dataset, data).subset(row_numbers)
-
-        objectives = [each._replace(data=cut(each.data)) for each in self.objectives]
-        return type(self)(cut(self.data) if self.has_classes else objectives[0].data, objectives)
+        data = cast(Dataset, self.data).subset(row_numbers)
+        objectives = [
+            each._replace(data=data.with_targets_of(cast(Dataset, each.data)))
+            for each in self.objectives
+        ]
+        return type(self)(data, objectives)
 
     def only(self, numbers: Sequence[int]) -> Self:
         if len(numbers) == len(self.objectives):
@@ -95,13 +96,10 @@ class Task(NamedTuple):
         return sum([each.value(theta) for each, theta in zip(self.objectives, thetas, strict=True)])
 
     def optimum(self, is_rough: bool = False) -> Floats:
-        data, columns = self.data, self.data.moments
-        # Larger tables already share their rows among threads, and smaller ones gain nothing.
-        is_middling = BLOCK_ENTRIES / 64 < data.n_rows * (data.row_entries + 8) < BLOCK_ENTRIES
         thetas = map_threads(
-            lambda each: Search(each, columns).minimum(is_rough),
+            lambda each: minimise(each, is_rough=is_rough)[0],
             self.objectives,
-            None if is_middling else 1,
+            threads_for(self.data),
         )
         return np.array(list(thetas))
 
@@ -112,7 +110,7 @@ class Task(NamedTuple):
         if self.has_classes:
             curvature = slope = columns.weight / self.data.n_rows
         else:
-            curvature = constant.curvature / LOSSES[objective.loss].curvature
+            curvature = constant.curvature / min(LOSSES[objective.loss].curvature, 2.0)
             slope = math.sqrt(2 * constant.value * constant.curvature)
         if variance.size > _MOST_TO_STANDARDISE and columns.nonzeros:
             lowest = highest = _TEXT_ALLOWANCE * variance.sum() * columns.weight / columns.nonzeros

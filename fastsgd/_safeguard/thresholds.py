@@ -51,3 +51,4 @@ class Choices(NamedTuple):
 
     has_default_steps: bool  # for a fit, their number too
     has_default_alpha: bool = False
+    has_auto: bool = False  # learning_rate="auto" could have been chosen

@@ -14,7 +14,7 @@ from fastsgd._kernels.state import LANES
 
 _SHARING_A_PASS = (
     *("alpha", "average", "epsilon", "eta0", "l1_ratio", "max_iter"),
-    *("n_iter_no_change", "nu", "penalty", "power_t", "tol"),
+    *("n_iter_no_change", "nu", "penalty", "power_t", "quantile", "tol"),
 )
 
 

@@ -10,8 +10,10 @@ from fastsgd import _messages
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.features import require_finite
-from fastsgd._kernels.state import Role
+from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.state import Recipe, Role
 from fastsgd._simd.loads import Floats
+from fastsgd._solvers.objective import Objective
 
 
 def hold_out(data: Summable, splitter: BaseShuffleSplit) -> NDArray[np.bool_]:
@@ -25,14 +27,19 @@ def hold_out(data: Summable, splitter: BaseShuffleSplit) -> NDArray[np.bool_]:
     return held_out
 
 
-def validator(data: Dataset, role: Role, held_out: NDArray[np.bool_]) -> Callable[[Floats], float]:
-    """Accuracy or R² on the held-out rows, weighted by sample but not by class."""
+def validator(
+    data: Dataset, recipe: Recipe, role: Role, held_out: NDArray[np.bool_]
+) -> Callable[[Floats], float]:
+    """Accuracy, R² or D² on the held-out rows, weighted by sample but not by class."""
     part = data.seen_as(role._replace(positive_weight=1.0, negative_weight=1.0))
     rows = part.subset(np.flatnonzero(held_out))
     targets, weights = sums.targets_and_weights(rows.examples, rows.selection)
     if not weights.any():
         raise ValueError(_messages.WEIGHTLESS_VALIDATION)
 
+    if LOSSES[recipe.loss].metric:
+        objective = Objective.of(rows, recipe, 0.0)
+        return lambda theta: 1 - objective.mean_loss(theta) / (objective.constant.value or 1.0)
     total = weights.sum()
 
     def mean(values: Floats | NDArray[np.bool_]) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastsgd._data.dataset import Dataset, Summable
-from fastsgd._data.sums import NOTHING, LossSums, inner, loss_sums, median_sum
+from fastsgd._data.sums import NOTHING, LossSums, inner, loss_sums, quantile_sum
 from fastsgd._kernels.losses import LOSSES, SHARP, Rounding
 from fastsgd._kernels.state import Recipe
 from fastsgd._simd.loads import Floats
@@ -88,8 +88,13 @@ def _best_constant(data: Summable, loss: int, epsilon: float) -> Constant:
     options = [record.link(mean)]
     if record.has_corner and record.needs_classes:
         options = [math.copysign(1.0, mean)]
-    elif record.has_corner and (medians := data.total(median_sum, threaded=False))[0]:
-        options.append(medians[1] / medians[0])
+    elif (
+        record.has_corner
+        and (quantiles := data.total(quantile_sum, record.best_quantile(epsilon), threaded=False))[
+            0
+        ]
+    ):
+        options.append(quantiles[1] / quantiles[0])
     sums, intercept = min(((sums_at(each), each) for each in options), key=lambda x: x[0].loss)
     if not (variance and sums.loss):
         sums = sums_at(0.0)

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd._data.sums import NOTHING, Moments, inner
+from fastsgd._data.dataset import Summable
+from fastsgd._data.sums import NOTHING, LossSums, Moments, inner
 from fastsgd._kernels.losses import LOSSES, Rounding
 from fastsgd._kernels.matrices import newton_direction
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.loads import Floats
 from fastsgd._solvers.objective import Objective
-from fastsgd._threads import check_cancelled
+from fastsgd._threads import BLOCK_ENTRIES, check_cancelled
 
 WIDEST_FOR_HESSIAN = 1024
 # Corners are rounded over shares of a typical error; the last costs an eighth of its size at most.
@@ -29,6 +30,7 @@ _FINE_TOLERANCE, _TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 3e-4, 3e-3
 _SEPARATED = 1e-3  # below this, classes gain nothing but ever larger weights
 _MOST_STEPS, _MOST_HALVINGS, _REMEMBERED_STEPS = 1000, 40, 6
 _PATIENCE = 30.0
+_SAMPLED_ROWS_PER_COLUMN, _FEWEST_SAMPLED_ROWS, _STEPS_ON_A_SAMPLE = 200, 4000, 6
 # Nanoseconds, to weigh a Hessian against passes over the rows.
 _CALL, _ROW, _DENSE_ENTRY, _SPARSE_ENTRY, _PRODUCT = 20_000, 8.0, 0.3, 2.0, 0.03
 
@@ -61,9 +63,18 @@ def hessian_cost(objective: Objective) -> float:
 
 class Search:
     """`patience` is the most passes that a first Hessian may cost; a dearer one waits until as many
-    steps have been taken."""
+    steps have been taken. The Hessian of a `sample` serves for the first few."""
 
-    def __init__(self, objective: Objective, columns: Moments, patience: float = _PATIENCE) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        columns: Moments,
+        patience: float = _PATIENCE,
+        sample: Objective | None = None,
+    ) -> None:
+        self.values: list[float] = []
+        self._sample = sample
+        self._expansion: tuple[Floats, LossSums] | None = None
         self._objective, self._n_rows = objective, objective.data.n_rows
         self._l1, self._l2 = objective.l1 * objective.units, objective.l2 * objective.units**2
         self._damping = 0.1 if LOSSES[objective.loss].has_corner else 0.01
@@ -77,9 +88,11 @@ class Search:
         np.negative(centre, out=self._offsets[: centre.size])
         self._offsets[centre.size] = 1.0
 
-        self._hessian_cost = hessian_cost(objective)
+        self._hessian_cost = (
+            hessian_cost(objective) * (sample or objective).data.n_rows / self._n_rows
+        )
         self._steps_to_hessian = self._hessian_cost * (self._hessian_cost > patience)
-        self._factor = NOTHING
+        self._factor, self._is_hessian_exact = NOTHING, False
         self._history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_REMEMBERED_STEPS)
 
     def descend(self, theta: Floats, share: float) -> Iterator[Progress]:
@@ -91,6 +104,8 @@ class Search:
             fall = inner(here.gradient, direction)
             gain = min(self._expected_gain(here, fall, steps), here.value)
             yield Progress(here.theta, here.value, gain, self._factor.size > 0)
+            if steps == _STEPS_ON_A_SAMPLE and self._sample:
+                self._sample, self._hessian_cost = None, hessian_cost(self._objective)
             there = self._step(here, direction, fall, share)
             if there is None:
                 return
@@ -128,10 +143,15 @@ class Search:
         check_cancelled()
         objective, record = self._objective, LOSSES[self._objective.loss]
         width = share * objective.constant.typical_error if record.has_corner else 0.0
-        is_final = self._factor.size and record.is_quadratic and not objective.l1
+        is_final = (
+            self._is_hessian_exact
+            and self._factor.size
+            and record.is_quadratic
+            and not objective.l1
+        )
         offsets = self._offsets if self._steps_to_hessian <= 1 and not is_final else NOTHING
         self._steps_to_hessian -= 1
-        sums = objective.sums(theta, Rounding(width, self._damping), True, offsets)
+        sums = self._sums(theta, Rounding(width, self._damping), offsets)
 
         pull, stiffness = np.zeros(theta.size), self._stiffness
         np.multiply(self._l2, theta[:-1], out=pull[:-1])
@@ -146,6 +166,44 @@ class Search:
         pull += sums.gradient / self._n_rows
         curvature = sums.curvature / self._n_rows
         return _Point(theta, value, pull, stiffness, curvature, sums.hessian)
+
+    def _sums(self, theta: Floats, rounding: Rounding, offsets: Floats) -> LossSums:
+        if self._expansion:
+            return self._expanded(theta, *self._expansion)
+        objective = self._objective
+        if not (self._sample and offsets.size):
+            sums = objective.sums(theta, rounding, True, offsets)
+            self._is_hessian_exact |= offsets.size > 0
+            if offsets.size and objective.l1 and LOSSES[objective.loss].is_quadratic:
+                self._expansion = theta, sums._replace(hessian=sums.hessian.copy())
+            return sums
+        sums, part = (
+            objective.sums(theta, rounding, True),
+            self._sample.sums(theta, rounding, False, offsets),
+        )
+        hessian = part.hessian * (sums.weight / part.weight)
+        # One row's worth of each column keeps those in check that the sample has hardly seen.
+        hessian[:: offsets.size + 1][: theta.size - 1] += self._variance * (
+            sums.curvature / self._sample.data.n_rows
+        )
+        return sums._replace(hessian=hessian)
+
+    def _expanded(self, theta: Floats, origin: Floats, sums: LossSums) -> LossSums:
+        """A quadratic loss is known everywhere from one pass, which spares an L1 search all others."""
+        size, move = theta.size, theta - origin
+        lower = np.tril(sums.hessian.reshape(self._offsets.size, -1)[:size, :size])
+        centred, offsets = move.copy(), self._offsets[: size - 1]
+        centred[-1] -= inner(offsets, move[:-1])
+        change = (
+            np.einsum("ij,j", lower, centred)
+            + np.einsum("ji,j", lower, centred)
+            - lower.diagonal() * centred
+        )
+        change[:-1] -= offsets * change[-1]
+        loss = sums.loss + inner(move, sums.gradient + change / 2)
+        return sums._replace(
+            loss=max(loss, 0.0), gradient=sums.gradient + change, hessian=sums.hessian.copy()
+        )
 
     def _l1_corners(self, share: float) -> Floats:
         """Weights this small barely show, either in the predictions or in the penalty."""
@@ -185,38 +243,54 @@ class Search:
         direction[-1] = gradient[-1] / (curvature + point.stiffness[-1]) + inner(offsets, weights)
         return direction
 
-    def minimum(self, is_rough: bool = False) -> Floats:
-        """The optimal theta; if rough, one good enough to tell whether a fit fell far short."""
+    def minimum(
+        self, tolerance: float | None, is_rough: bool, start: Floats | None = None
+    ) -> Floats:
+        """A `start` has been through the wider roundings already."""
         objective, constant = self._objective, self._objective.constant
-        theta = np.zeros(self._stiffness.size)
-        fixed = objective.fixed_intercept
-        theta[-1] = constant.intercept if fixed is None else fixed
+        flat, fixed = np.zeros(self._stiffness.size), objective.fixed_intercept
+        flat[-1] = constant.intercept if fixed is None else fixed
         if not constant.value:
-            return theta
-        record, shares = LOSSES[objective.loss], self._shares()
-        floor = _SEPARATED * constant.value if record.needs_classes else 0.0
-        flat = theta
-        for stage, share in enumerate(shares[:1] if is_rough else shares):
-            if stage and record.has_corner and record.needs_classes:
+            return flat
+        record, shares = LOSSES[objective.loss], self._shares(min((tolerance or 1) / 1e-3, 1.0))
+        floor = min(_SEPARATED, tolerance or 1) * constant.value if record.needs_classes else 0.0
+        theta, first = (
+            (flat, 0)
+            if start is None
+            else (start, max(len(shares) - 1 - bool(objective.l1) * 2, 0))
+        )
+        for stage in range(first, 1 if is_rough else len(shares)):
+            share = shares[stage]
+            if stage > first and record.has_corner and record.needs_classes:
                 # With a rare class the optimum may be the constant. Weights then shrink with the
                 # rounding, and only their direction, which ranks the rows, is left to preserve.
                 shrunk = flat + (theta - flat) * (share / shares[stage - 1])
                 theta = min(theta, shrunk, key=objective.value)
-            is_fine = share == shares[-1] and not (is_rough or record.has_corner)
-            coarseness = 1.0 if is_rough else min(share, 1.0)
-            tolerance = max(_TOLERANCE, _ROUGH_TOLERANCE * coarseness)
+            is_cheap = share == shares[-1] and not (is_rough or record.has_corner or self._sample)
+            needed = max(
+                tolerance or _TOLERANCE, _ROUGH_TOLERANCE * (1.0 if is_rough else min(share, 1.0))
+            )
             for progress in self.descend(theta, share):
-                theta = progress.theta
-                needed = _FINE_TOLERANCE if is_fine and progress.knows_hessian else tolerance
-                if not progress.expected_gain > needed * constant.value or progress.value < floor:
+                if start is theta and not progress.value < 2 * constant.value and fixed is None:
+                    return self.minimum(
+                        tolerance, is_rough
+                    )  # it goes wild on rows that it has not seen
+                theta, is_fine = (
+                    progress.theta,
+                    is_cheap and progress.knows_hessian and not tolerance,
+                )
+                self.values.append(progress.value)
+                left = progress.expected_gain / constant.value
+                if not left > (_FINE_TOLERANCE if is_fine else needed) or progress.value < floor:
                     break
         return self._with_zeros(theta) if objective.l1 and not is_rough else theta
 
-    def _shares(self) -> list[float]:
+    def _shares(self, fineness: float) -> list[float]:
         objective, record = self._objective, LOSSES[self._objective.loss]
         if not (record.has_corner or objective.l1):
             return [0.0]
-        widest, narrowest = _WIDEST_SHARE, _NARROWEST_L1_SHARE if objective.l1 else _NARROWEST_SHARE
+        widest, narrowest = _WIDEST_SHARE, _NARROWEST_SHARE * max(fineness, 1e-3)
+        narrowest = min(narrowest, _NARROWEST_L1_SHARE) if objective.l1 else narrowest
         if record.has_corner and record.needs_classes:  # however rare a class, margins are ±1
             widest = 2.0 / objective.constant.typical_error
         count = max(round(math.log(widest / narrowest, _NARROWING)), 1)
@@ -227,3 +301,35 @@ class Search:
         is_zero = np.abs(theta[:-1]) < 10 * self._l1_corners(_NARROWEST_L1_SHARE)
         dropped = np.where(is_zero, theta[:-1], 0.0)
         return theta - np.append(dropped, inner(self._offsets[: dropped.size], dropped))
+
+
+def minimise(
+    objective: Objective, tolerance: float | None = None, is_rough: bool = False
+) -> tuple[Floats, list[float]]:
+    """The optimal theta, and the objective at each step on all rows.
+
+    It is within about `tolerance` times the constant's loss; if rough, good enough to tell whether
+    a fit fell far short. A tall table is first solved on a sample.
+    """
+    data, start = objective.data, None
+    size = float(max(_SAMPLED_ROWS_PER_COLUMN * data.n_columns, _FEWEST_SAMPLED_ROWS))
+    if LOSSES[objective.loss].needs_classes and 4 * size < data.n_rows:  # enough of the rare class
+        size /= math.sqrt(data.target_moments.variance + 1e-9)
+    is_tall = 4 * size < data.n_rows and data.n_columns < WIDEST_FOR_HESSIAN and not is_rough
+    part = data.sample(size) if is_tall else data
+    if part is data or not part.moments.weight:
+        search = Search(objective, data.moments)
+    else:
+        sample = objective._replace(data=part)
+        start = Search(sample, part.moments).minimum(max(tolerance or 0, _TOLERANCE), False)
+        columns = part.moments if part.moments.variance.all() else data.moments
+        search = Search(objective, columns, sample=sample)
+    return search.minimum(tolerance, is_rough, start), search.values
+
+
+def threads_for(data: Summable, n_jobs: int | None = None) -> int | None:
+    """For several models. Larger tables already share their rows among threads, and smaller ones
+    gain nothing."""
+    return (
+        n_jobs if BLOCK_ENTRIES / 64 < data.n_rows * (data.row_entries + 8) < BLOCK_ENTRIES else 1
+    )

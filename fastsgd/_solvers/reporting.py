@@ -34,6 +34,12 @@ class Reporter:
     def __init__(self, is_verbose: bool, bar: Bar | None) -> None:
         self.is_verbose, self._bar, self._started = is_verbose, bar, time.perf_counter()
 
+    def solved(self, values: Floats) -> None:
+        if self._bar is not None:
+            self._bar.update(values.size)
+        if self.is_verbose:
+            print(f"Reached an objective of {values[-1]:f} in {values.size} steps.")
+
     def epoch_ended(
         self, theta: Floats, loss: float, standing: Standing, scores: Sequence[float] = ()
     ) -> None:

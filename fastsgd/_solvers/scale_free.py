@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastsgd._data.dataset import ALL_ROWS
+from fastsgd._data.dataset import ALL_ROWS, Summable
 from fastsgd._data.features import as_rows, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns
 from fastsgd._data.sums import NOTHING, Moments, as_dense_rows
@@ -29,6 +29,7 @@ from fastsgd._simd.loads import Floats, Records, aligned_zeros
 _PRIORS, _CLASS_PRIORS = (0.5, 2.0), (20.0, 10.0)
 _N_LINES = len(Lines._fields)
 _WIDEST_FOR_INVERSE = 32  # a row then still costs less than in scikit-learn
+_ROWS_PER_COLUMN = 40  # enough for the scales
 _SPARSEST_TO_CENTRE = 8  # columns for each stored entry
 
 
@@ -43,8 +44,9 @@ class Scales:
     debts: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
-    def unknown(cls, n_columns: int, row_entries: float) -> Self:
+    def unknown(cls, n_columns: int, row_entries: float, is_asked_for: bool = False) -> Self:
         figures = np.zeros(1, FIGURES)
+        figures["is_asked_for"] = is_asked_for
         figures["is_sparse"] = n_columns > max(
             _WIDEST_FOR_INVERSE, _SPARSEST_TO_CENTRE * row_entries
         )
@@ -69,6 +71,11 @@ class Scales:
         lines.last_seen[:] = figures["rows"] = figures["mass"] = figures["last_absorbed"] = n_rows
         figures["n_used"] = np.count_nonzero(variance)
         return scales
+
+    @classmethod
+    def of(cls, data: Summable, is_centred: bool) -> Self:
+        moments = data.sample(_ROWS_PER_COLUMN * max(data.n_columns, 100)).moments
+        return cls.after(data.n_rows, data.row_entries, moments, data.columns, is_centred)
 
     def occupied(self) -> Self:
         """For storing: without the columns that no row has used."""
@@ -122,10 +129,13 @@ class ScaleFreeLearner:
             recipe.loss if loss.solved_as is None else loss.solved_as,
             recipe.epsilon,
             has_classes,
+            loss.has_log_link,
             loss.has_corner,
             loss.is_quadratic,
             bool(recipe.intercept_rate),
-            (_CLASS_PRIORS if has_classes else _PRIORS)[not metric.inverse.size],
+            (_CLASS_PRIORS if has_classes or loss.has_log_link else _PRIORS)[
+                not metric.inverse.size
+            ],
             *(recipe.l1, recipe.l2, recipe.rate, recipe.offset, recipe.power),
         )
         trials = np.zeros(len(roles), scale_free.TRIAL)

@@ -55,6 +55,7 @@ class Run(NamedTuple):
     travel: float = math.inf  # the sum of all step sizes
     validation_scores: Floats | None = None
     is_approximate: bool = False  # it only imitates a sequential run
+    is_optimal: bool = False
 
     @property
     def is_ruined(self) -> bool:
@@ -119,7 +120,7 @@ class _Trainer:
             [GIVEN if plan.generator else plan.seeds[members[0][1].model % len(plan.seeds)]]
         )
         if plan.held_out.size:
-            self._validators = [validator(data, role, plan.held_out) for _, role in members]
+            self._validators = [validator(data, *member, plan.held_out) for member in members]
             numbers = np.zeros(HEADER + 3 * data.n_rows, np.uint32)
             learner.take_orders(Orders(numbers, plan.held_out))
         elif plan.generator:
