@@ -2,8 +2,9 @@
 and for the textbook NumPy LinearRegression."""
 
 from fastsgd import reference
-from fastsgd.classifier import SGDClassifier
+from fastsgd.classifier import Perceptron, SGDClassifier
 from fastsgd.compiling import precompile
+from fastsgd.conversion import from_sklearn, patch_sklearn, to_sklearn, unpatch_sklearn
 from fastsgd.display import LossCurveDisplay
 from fastsgd.exceptions import InvalidParameterError, RescueWarning
 from fastsgd.linear_regression import LinearRegression
@@ -12,18 +13,23 @@ from fastsgd.regressor import SGDRegressor
 from fastsgd.search import SGDSearchCV
 from fastsgd.splitting import train_test_split
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "InvalidParameterError",
     "LinearRegression",
     "LossCurveDisplay",
+    "Perceptron",
     "RescueWarning",
     "SGDClassifier",
     "SGDOneClassSVM",
     "SGDRegressor",
     "SGDSearchCV",
+    "from_sklearn",
+    "patch_sklearn",
     "precompile",
     "reference",
+    "to_sklearn",
     "train_test_split",
+    "unpatch_sklearn",
 ]

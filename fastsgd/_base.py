@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
+from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 
 from fastsgd import _messages
@@ -75,6 +76,7 @@ class SGDEstimator(LinearModel):
 
     _accepted: ClassVar[dict[str, Accepted]]
     _draw_seeds: ClassVar[SeedDraw]
+    _fixed: ClassVar[dict[str, Any]] = {}  # settings that it has no parameter for
     _has_classes: ClassVar = False
     _intercept_name: ClassVar = "intercept_"
 
@@ -93,7 +95,8 @@ class SGDEstimator(LinearModel):
 
     def sparsify(self) -> Self:
         """Store `coef_` as a SciPy sparse matrix, which saves memory if most weights are zero."""
-        self.coef_ = sp.csr_matrix(self._weights()[0])
+        wants_array = get_config().get("sparse_interface") == "sparray"
+        self.coef_ = (sp.csr_array if wants_array else sp.csr_matrix)(self._weights()[0])
         for name in self._not_pickled:
             self.__dict__.pop(name, None)
         return self
@@ -121,12 +124,12 @@ class SGDEstimator(LinearModel):
         values = dict(zip(defaults, get(vars(self)), strict=True))
         changed = {name: value for name, value in values.items() if value is not defaults[name]}
         check_parameters(type(self).__name__, changed, self._accepted)
-        settings = Settings(**values)
+        settings = Settings(**values, **self._fixed)
         check_combination(settings, self._has_classes)
         return settings
 
     def _choices(self, settings: Settings, counts_budget: bool = False) -> Choices:
-        defaults, schedule = _parameters(type(self))[0], settings.learning_rate
+        defaults, schedule = _parameters(type(self))[0] | self._fixed, settings.learning_rate
         has_default_rate = schedule == "optimal" or (
             settings.eta0 == defaults["eta0"] and settings.power_t == defaults["power_t"]
         )
@@ -135,7 +138,9 @@ class SGDEstimator(LinearModel):
             schedule == defaults["learning_rate"] and has_default_rate and has_default_budget
         )
         return Choices(
-            is_default or schedule == "auto", settings.alpha == defaults.get("alpha"), True
+            is_default or schedule == "auto",
+            settings.alpha == defaults.get("alpha"),
+            not self._fixed,
         )
 
     def _is_auto(self, settings: Settings) -> bool:

@@ -1,19 +1,15 @@
-"""Messages whose wording is part of the drop-in interface: callers' filters and tests match it."""
+"""Messages that begin with a phrase of scikit-learn's, since callers' filters match it."""
 
 BALANCED_STREAM = (
-    "class_weight 'balanced' is not supported for partial_fit. In order to use 'balanced' weights, "
-    "use compute_class_weight('balanced', classes=classes, y=y). In place of y you can use a large "
-    "enough sample of the full training set target to properly estimate the class frequency "
-    "distributions. Pass the resulting weights as the class_weight parameter."
+    "class_weight 'balanced' is not supported for partial_fit, since a chunk does not show how "
+    "common each class is. Pass a dict, such as compute_class_weight gives for a sample of y."
 )
 OUT_OF_EPOCHS = (
-    "Maximum number of iteration reached before convergence. "
-    "Consider increasing max_iter to improve the fit."
+    "Maximum number of iteration reached before convergence: the loss was still falling. Raise "
+    "max_iter or tol."
 )
 OVERFLOW = (
-    "Floating-point under-/overflow occurred at epoch #{epoch}. "
-    "Scaling input data with StandardScaler or MinMaxScaler might help."
+    "Floating-point under-/overflow occurred at epoch #{epoch}: the values of X or y are too large "
+    "for these steps. Scale them first."
 )
-WEIGHTLESS_VALIDATION = (
-    "The sample weights for validation set are all zero, consider using a different random state."
-)
+WEIGHTLESS_VALIDATION = "The sample weights for validation set are all zero, as are all others."

@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 from fastsgd._data.dataset import Summable
 from fastsgd._data.features import Names, column_labels, is_dask
 from fastsgd._data.views import FLOAT32, FLOATS
+from fastsgd._docs import documented
 from fastsgd._predict import Coefs, as_predictable, linear_scores, r_squared
 from fastsgd._simd.loads import AnyFloats, Floats
 
@@ -144,6 +145,7 @@ class LinearModel(BaseEstimator):
         del self.__dict__["_format_version"]
 
 
+@documented
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Any:
         """X · coef_ + intercept_, with a column for each target if there are several."""

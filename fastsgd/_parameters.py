@@ -3,11 +3,22 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from fastsgd.exceptions import InvalidParameterError
+
+PenaltyName = Literal["l2", "l1", "elasticnet"]
+BasicSchedule = Literal["constant", "optimal", "invscaling", "adaptive"]
+Schedule = Literal[BasicSchedule, "pa1", "pa2", "auto"]
+_SharedLoss = Literal[
+    "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"
+]
+RegressionLoss = Literal[_SharedLoss, "quantile", "poisson", "gamma", "tweedie"]
+ClassLoss = Literal[
+    "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", _SharedLoss
+]
 
 
 class Accepted(NamedTuple):
@@ -62,19 +73,17 @@ ACCEPTED: dict[str, Accepted] = {
     "epsilon": NON_NEGATIVE,
     "error_score": instance("a number", Real) | one_of(["raise"]),
     "eta": POSITIVE,
-    "eta0": POSITIVE,
+    "eta0": NON_NEGATIVE,
     "fit_intercept": BOOLEAN,
     "init": one_of(["zeros", "normal"]),
     "l1_ratio": number("in [0, 1]", lambda value: 0 <= value <= 1) | NONE,
-    "learning_rate": one_of(
-        ["constant", "optimal", "invscaling", "adaptive", "pa1", "pa2", "auto"]
-    ),
+    "learning_rate": one_of(get_args(Schedule)),
     "max_iter": COUNT,
     "n_iter_no_change": COUNT,
     "n_iters": POSITIVE,
     "n_jobs": integer("other than 0", lambda value: value != 0) | NONE,
     "nu": number("in (0, 1]", lambda value: 0 < value <= 1),
-    "penalty": one_of(["l2", "l1", "elasticnet"]) | NONE,
+    "penalty": one_of(get_args(PenaltyName)) | NONE,
     "power_t": number("", lambda value: True),
     "progress": BOOLEAN,
     "quantile": number("in (0, 1)", lambda value: 0 < value < 1),

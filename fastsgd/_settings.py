@@ -15,6 +15,7 @@ from fastsgd._solvers.early_stopping import hold_out
 from fastsgd._solvers.learner import NONE_HELD_OUT
 from fastsgd._solvers.reporting import Reporter
 from fastsgd._solvers.training import Plan
+from fastsgd.exceptions import InvalidParameterError
 
 DEFAULT_EPSILON = 0.1
 # By name, in the shape of scikit-learn's `loss_functions`: the loss, and its default epsilon.
@@ -70,6 +71,10 @@ def loss_parameter(loss: Loss, settings: object) -> float:
 
 def check_combination(settings: Settings, has_classes: bool) -> None:
     schedule = settings.learning_rate
+    if not settings.eta0 and schedule not in ("optimal", "auto"):
+        raise InvalidParameterError(
+            f"The 'eta0' parameter must be above 0 with learning_rate={schedule!r}. Got 0 instead."
+        )
     if schedule == "optimal" and not (settings.alpha or settings.nu):
         raise ValueError(
             "alpha must be above 0 with learning_rate='optimal', whose steps are 1 / (alpha t)."

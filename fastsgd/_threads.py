@@ -46,8 +46,10 @@ def map_threads(
     """`map`, on threads. Nested calls run in the worker that makes them."""
     if len(items) < 2 or hasattr(_worker, "cancelled"):
         n_threads = 1
-    else:
-        n_threads = thread_limit() if n_jobs is None else joblib.effective_n_jobs(n_jobs)
+    elif n_jobs is None:
+        n_threads = thread_limit()
+    else:  # as in joblib, -1 is every core
+        n_threads = n_jobs if n_jobs > 0 else max(joblib.cpu_count() + 1 + n_jobs, 1)
     if n_threads == 1:
         for item in items:
             check_cancelled()

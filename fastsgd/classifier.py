@@ -1,7 +1,7 @@
 """SGDClassifier."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy import ndarray
@@ -11,9 +11,10 @@ from sklearn.utils.multiclass import unique_labels
 from fastsgd._base import SGDEstimator
 from fastsgd._data.features import is_dask
 from fastsgd._data.targets import Classes, Labels
+from fastsgd._docs import documented
 from fastsgd._kernels.losses import CODES, LOSSES
 from fastsgd._kernels.state import STANDING, Models
-from fastsgd._parameters import ACCEPTED, one_of
+from fastsgd._parameters import ACCEPTED, ClassLoss, PenaltyName, Schedule, one_of
 from fastsgd._predict import accuracy, probabilities
 from fastsgd._seeds import RandomStateLike, classifier_seeds
 from fastsgd._settings import CLASS_LOSSES, DEFAULT_EPSILON, REGRESSION_LOSSES
@@ -38,12 +39,12 @@ class _IfLossHasProbabilities:
         return self._method.__get__(classifier, owner)
 
 
+@documented
 class SGDClassifier(ClassifierMixin, SGDEstimator):
     """A linear classifier fitted by stochastic gradient descent, one class against the rest.
 
     It takes the parameters of scikit-learn's class of the same name, and with the same seed finds
-    the same coefficients. `safeguard`, `progress`, `loss_curve_`, `validation_scores_` and
-    `rescued_` are as in `SGDRegressor`. With `n_jobs=None` the classes use all allowed threads.
+    the same coefficients. `classes_` holds the sorted labels.
     """
 
     classes_: Labels
@@ -57,9 +58,9 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
 
     def __init__(
         self,
-        loss: str = "hinge",
+        loss: ClassLoss = "hinge",
         *,
-        penalty: str | None = "l2",
+        penalty: PenaltyName | None = "l2",
         alpha: float = 0.0001,
         l1_ratio: float | None = 0.15,
         fit_intercept: bool = True,
@@ -70,13 +71,13 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         epsilon: float = DEFAULT_EPSILON,
         n_jobs: int | None = None,
         random_state: RandomStateLike = None,
-        learning_rate: str = "optimal",
+        learning_rate: Schedule = "optimal",
         eta0: float = 0.01,
         power_t: float = 0.5,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: dict[Any, float] | Literal["balanced"] | None = None,
         warm_start: bool = False,
         average: bool | int = False,
         safeguard: bool = True,
@@ -196,3 +197,58 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         coefs, intercepts, _, _ = models
         is_single = coefs.itemsize == 4 and len(coefs) > 1
         return intercepts.astype(np.float32) if is_single else intercepts.copy()
+
+
+@documented
+class Perceptron(SGDClassifier):
+    """`SGDClassifier` with the perceptron loss and a constant step, as in scikit-learn."""
+
+    _accepted: ClassVar = SGDClassifier._accepted
+    _fixed: ClassVar = {
+        "loss": "perceptron",
+        "learning_rate": "constant",
+        "power_t": 0.5,
+        "average": False,
+    }
+    loss = "perceptron"
+
+    def __init__(
+        self,
+        *,
+        penalty: PenaltyName | None = None,
+        alpha: float = 0.0001,
+        l1_ratio: float | None = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        eta0: float = 1.0,
+        n_jobs: int | None = None,
+        random_state: RandomStateLike = 0,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        warm_start: bool = False,
+        safeguard: bool = True,
+        progress: bool = False,
+    ) -> None:
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.eta0 = eta0
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.safeguard = safeguard
+        self.progress = progress

@@ -5,7 +5,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastsgd._docs import documented
 
+
+@documented
 class LossCurveDisplay:
     """Training loss by epoch, and validation scores on a second axis if there are any.
 

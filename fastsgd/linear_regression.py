@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
 from fastsgd._data.dataset import Dataset, Summable, read
 from fastsgd._data.features import refuse_dask, require_finite
+from fastsgd._docs import documented
 from fastsgd._kernels.state import Models, Recipe
 from fastsgd._model import LinearRegressor, one_curve
 from fastsgd._parameters import check_parameters
@@ -26,6 +27,7 @@ _ETA, _STEPS = 0.01, 1e4
 _EPOCHS, _T0, _T1 = 5, 5, 50
 
 
+@documented
 class LinearRegression(LinearRegressor):
     """Linear regression by least squares, batch gradient descent or stochastic gradient descent.
 
@@ -38,6 +40,13 @@ class LinearRegression(LinearRegressor):
     rescued_
         Whether the model comes from the safeguard.
     """
+
+    @property
+    def _theta(self) -> Floats | None:
+        """The tutorials' vector: the intercept, then the weights. None before a fit."""
+        if not hasattr(self, "coef_"):
+            return None
+        return np.concatenate([np.expand_dims(self.intercept_, -1), self.coef_], axis=-1)
 
     def fit(self, X: Any, y: Any) -> Self:
         """The same as `fit_normal`."""
@@ -97,7 +106,7 @@ class LinearRegression(LinearRegressor):
         t0: float = _T0,
         t1: float = _T1,
         *,
-        init: str = "zeros",
+        init: Literal["zeros", "normal"] = "zeros",
         random_state: RandomStateLike = None,
         safeguard: bool = True,
         progress: bool = False,

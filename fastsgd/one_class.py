@@ -1,14 +1,15 @@
 """SGDOneClassSVM."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
 from fastsgd._base import SGDEstimator
 from fastsgd._data.targets import as_initial
+from fastsgd._docs import documented
 from fastsgd._kernels.state import Models
-from fastsgd._parameters import ACCEPTED, one_of
+from fastsgd._parameters import ACCEPTED, BasicSchedule, one_of
 from fastsgd._seeds import RandomStateLike, one_class_seeds
 from fastsgd._settings import CLASS_LOSSES
 from fastsgd._simd.loads import Floats
@@ -16,11 +17,12 @@ from fastsgd._simd.loads import Floats
 _SIGNS, _ONE = np.array([-1, 1], np.int32), np.ones(1)
 
 
+@documented
 class SGDOneClassSVM(OutlierMixin, SGDEstimator):
     """A linear one-class support vector machine fitted by stochastic gradient descent.
 
-    It takes the parameters of scikit-learn's class of the same name, and `progress` as in
-    `SGDRegressor`. Its `safeguard` corrects the offset of a `fit` that flags far more or fewer rows
+    It takes the parameters of scikit-learn's class of the same name.
+    Its `safeguard` corrects the offset of a `fit` that flags far more or fewer rows
     than `nu`.
     """
 
@@ -29,7 +31,7 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
     loss_functions: ClassVar = {"hinge": CLASS_LOSSES["hinge"]}
     _accepted: ClassVar = {
         **ACCEPTED,
-        "learning_rate": one_of(["constant", "optimal", "invscaling", "adaptive"]),
+        "learning_rate": one_of(get_args(BasicSchedule)),
     }
     _intercept_name = "offset_"
     _draw_seeds = one_class_seeds
@@ -43,7 +45,7 @@ class SGDOneClassSVM(OutlierMixin, SGDEstimator):
         shuffle: bool = True,
         verbose: int = 0,
         random_state: RandomStateLike = None,
-        learning_rate: str = "optimal",
+        learning_rate: BasicSchedule = "optimal",
         eta0: float = 0.01,
         power_t: float = 0.5,
         warm_start: bool = False,

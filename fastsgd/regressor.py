@@ -8,9 +8,10 @@ from sklearn.utils import Tags
 
 from fastsgd._base import SGDEstimator
 from fastsgd._data.features import is_dask
+from fastsgd._docs import documented
 from fastsgd._kernels.losses import CODES, LOSSES
 from fastsgd._model import LinearRegressor
-from fastsgd._parameters import ACCEPTED, one_of
+from fastsgd._parameters import ACCEPTED, PenaltyName, RegressionLoss, Schedule, one_of
 from fastsgd._predict import d_squared, lazy_d_squared
 from fastsgd._seeds import RandomStateLike, regressor_seeds
 from fastsgd._settings import DEFAULT_EPSILON, REGRESSION_LOSSES, loss_parameter
@@ -18,31 +19,12 @@ from fastsgd._settings import DEFAULT_EPSILON, REGRESSION_LOSSES, loss_parameter
 _LOG_LINKED = [loss.name for loss in LOSSES if loss.has_log_link]
 
 
+@documented
 class SGDRegressor(LinearRegressor, SGDEstimator):
     """A linear regression fitted by stochastic gradient descent.
 
     It takes the parameters of scikit-learn's class of the same name, and with the same seed finds
     the same coefficients. y may also have a column for each of several targets.
-
-    Parameters
-    ----------
-    safeguard : bool, default=True
-        Replace a fit that blew up or stalled by the optimum of its objective, with a warning.
-    progress : bool, default=False
-        Show a tqdm bar during `fit`.
-
-    Attributes
-    ----------
-    coef_, intercept_, n_iter_, t_, n_features_in_, feature_names_in_
-        As in scikit-learn.
-    loss_curve_
-        The mean training loss of each epoch of the last call; a list of such for several targets.
-    validation_scores_
-        R² on the validation rows after each epoch; None without early stopping.
-    progressive_loss_
-        After `partial_fit`: the mean loss of recent rows, each taken before it was learnt.
-    rescued_
-        Whether the model comes from the safeguard.
     """
 
     loss_functions: ClassVar = REGRESSION_LOSSES
@@ -51,9 +33,9 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
 
     def __init__(
         self,
-        loss: str = "squared_error",
+        loss: RegressionLoss = "squared_error",
         *,
-        penalty: str | None = "l2",
+        penalty: PenaltyName | None = "l2",
         alpha: float = 0.0001,
         l1_ratio: float | None = 0.15,
         fit_intercept: bool = True,
@@ -63,7 +45,7 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
         verbose: int = 0,
         epsilon: float = DEFAULT_EPSILON,
         random_state: RandomStateLike = None,
-        learning_rate: str = "invscaling",
+        learning_rate: Schedule = "invscaling",
         eta0: float = 0.01,
         power_t: float = 0.25,
         early_stopping: bool = False,
@@ -127,6 +109,7 @@ class SGDRegressor(LinearRegressor, SGDEstimator):
         if not loss.metric:
             return super().score(X, y, sample_weight)
         if is_dask(X):
+            self.predict(X)  # lazy, but it checks the columns
             return lazy_d_squared(
                 X, y, sample_weight, *self._weights(), self.loss, loss_parameter(loss, self)
             )

@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 
 from fastsgd._data.sparse import check_structure
 from fastsgd._data.targets import check_length
+from fastsgd._docs import documented
 from fastsgd._parameters import check_parameters
 
 
+@documented
 def train_test_split(
     X: Any, y: Any, test_ratio: float = 0.2, seed: int | None = None
 ) -> tuple[Any, Any, Any, Any]:
@@ -41,4 +43,4 @@ def take_rows(data: Any, rows: ArrayLike | slice) -> Any:
         return data.tocsr()[rows]
     if type(data) is np.ndarray and data.flags.c_contiguous:
         return data.take(rows, axis=0)  # quicker than indexing
-    return getattr(data, "iloc", data)[rows]
+    return data.take(rows) if hasattr(data, "column_names") else getattr(data, "iloc", data)[rows]

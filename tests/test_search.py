@@ -8,12 +8,15 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import linear_model
-from sklearn.base import clone
+from sklearn import config_context, linear_model
+from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.decomposition import KernelPCA
 from sklearn.exceptions import FitFailedWarning
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.utils import get_tags
 
 from benchmarks import tables
 from fastsgd import SGDClassifier, SGDRegressor, SGDSearchCV
@@ -179,3 +182,59 @@ def test_folds_given_as_masks(container):
         expected["mean_test_score"],
         atol=1e-9,
     )
+
+
+class Doubling(SGDRegressor):
+    def fit(self, X, y):
+        return super().fit(X, 2 * y)
+
+
+def differential_cases():
+    regressor, alphas = SGDRegressor(random_state=0), [1e-4, 0.1, 1.0]
+    weights, piped = np.linspace(0.5, 2, 200), {"sgdregressor__alpha": alphas}
+    losses = {"loss": ["hinge", "log_loss"], "alpha": [0.01]}
+    yield SGDClassifier(random_state=0), losses, {"scoring": "neg_log_loss"}, {}
+    yield (
+        make_pipeline(StandardScaler(), regressor),
+        piped,
+        {},
+        {"sgdregressor__sample_weight": weights},
+    )
+    yield regressor, {"alpha": alphas}, {"pre_dispatch": 2}, {"coef_init": [1.0, 1.0, 1.0]}
+    yield TransformedTargetRegressor(regressor), {"regressor__alpha": alphas}, {}, {}
+    yield make_pipeline(KernelPCA(3, kernel="precomputed"), regressor), piped, {}, {}
+    yield Doubling(random_state=0), {"alpha": alphas}, {}, {}
+    yield (
+        make_pipeline(TargetEncoder(cv=KFold(3)), regressor),
+        piped,
+        {"return_train_score": True},
+        {},
+    )
+    named = make_column_transformer((StandardScaler(), ["x0", "x1"]))
+    yield make_pipeline(StandardScaler(), named, regressor), piped, {"n_jobs": 2}, {}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("estimator", "grid", "options", "params"), list(differential_cases()))
+def test_whatever_grid_search_takes_gives_its_results(small, estimator, grid, options, params):
+    X, y = small[0].round(), small[1] > 5 if is_classifier(estimator) else small[1]
+    X = X @ X.T if get_tags(estimator).input_tags.pairwise else X
+    with config_context(transform_output="pandas"):
+        ours = SGDSearchCV(estimator, grid, cv=3, **options).fit(X, y, **params)
+        theirs = GridSearchCV(estimator, grid, cv=3, **options | {"n_jobs": 1}).fit(X, y, **params)
+    assert ours.cv_results_.keys() == theirs.cv_results_.keys()
+    for name in theirs.cv_results_:
+        if name.endswith("_score"):
+            np.testing.assert_allclose(ours.cv_results_[name], theirs.cv_results_[name], atol=1e-9)
+
+
+def test_metadata_is_routed_as_requested(small):
+    weights = np.linspace(0.01, 9, 200)
+    with config_context(enable_metadata_routing=True):
+        model = SGDRegressor(random_state=0).set_fit_request(sample_weight="importance")
+        model.set_score_request(sample_weight=False)
+        ours, theirs = (
+            cls(model, {"alpha": [0.1, 1.0]}).fit(*small, importance=weights).best_score_
+            for cls in (SGDSearchCV, GridSearchCV)
+        )
+    assert ours == theirs

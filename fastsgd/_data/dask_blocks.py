@@ -1,4 +1,4 @@
-"""Dask arrays. Workers run the ordinary kernels on their own blocks; only weight-sized sums travel.
+"""Dask arrays and frames. Workers run the ordinary kernels on their own blocks; only weight-sized sums travel.
 
 Dask does all scheduling, retries and transport. Sums follow a fixed tree, and each block has its
 own seed, so the number of workers never shows in a result.
@@ -6,8 +6,10 @@ own seed, so the number of workers never shows in a result.
 
 import copy
 import operator
+import os
 from collections.abc import Callable
 from functools import partial, reduce
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 from uuid import uuid4
 
@@ -18,15 +20,63 @@ import scipy.sparse as sp
 from dask.base import get_scheduler
 
 from fastsgd._data.dataset import Dataset, Sum, Summable, in_memory
-from fastsgd._data.features import check_shape, require_finite
-from fastsgd._data.sums import targets_and_weights
-from fastsgd._data.targets import Labels, as_labels, check_length, distinct, require_y
+from fastsgd._data.features import Names, as_rows, check_shape, feature_names, require_finite
+from fastsgd._data.sums import as_dense_rows, targets_and_weights
+from fastsgd._data.targets import Labels, as_labels, as_weights, check_length, distinct, require_y
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
+from fastsgd._kernels.rows import SparseRows
 from fastsgd._kernels.state import Role
 from fastsgd._warnings import ignoring_overflow
 
 _FAN_IN = 16
+
+
+def _has_cluster() -> bool:
+    return hasattr(getattr(get_scheduler(), "__self__", None), "persist")
+
+
+def _header(X: Any) -> Any:
+    """A frame without rows, or for an array nothing."""
+    return None if isinstance(X, da.Array) else X._meta
+
+
+def _partition_values(partition: Any, names: Names) -> Any:
+    if not len(partition):
+        return np.empty(partition.shape)
+    rows = as_rows(partition)
+    require_finite(rows, names)
+    return (
+        as_dense_rows(rows).values.reshape(partition.shape)
+        if isinstance(rows, SparseRows)
+        else rows.values.reshape(partition.shape)
+    )
+
+
+def _frame_values(X: Any) -> Any:
+    header = _header(X)
+    dtype = np.float32 if {*map(str, header.dtypes)} == {"float32"} else np.float64
+    meta = np.empty((0, header.shape[1]), dtype)
+    return X.map_partitions(_partition_values, feature_names(header), meta=meta)
+
+
+def _save(path: str, block: Any) -> tuple[int, ...]:
+    np.save(path, block)
+    return block.shape
+
+
+def _spilled(X: Any, folder: str) -> Any:
+    """The same array, computed once and then mapped from files, which are far cheaper to read."""
+    blocks = X.to_delayed().ravel()
+    paths = [os.path.join(folder, f"{number}.npy") for number in range(len(blocks))]
+    shapes = dask.compute(*map(dask.delayed(_save), paths, blocks))
+    load = dask.delayed(partial(np.load, mmap_mode="r"))
+    return da.concatenate(
+        [
+            da.from_delayed(load(path), shape, X.dtype)
+            for path, shape in zip(paths, shapes, strict=True)
+        ]
+    )
 
 
 def _in_row_blocks(X: Any, with_sizes: bool = True) -> Any:
@@ -40,7 +90,7 @@ def _in_row_blocks(X: Any, with_sizes: bool = True) -> Any:
 def _aligned(values: Any, X: Any) -> Any:
     """y or the weights, cut into the same rows as X."""
     if hasattr(values, "to_dask_array"):
-        values = values.to_dask_array(lengths=True)
+        values = values.to_dask_array().persist()  # a number a row, and so not read again
     if not isinstance(values, da.Array):
         values = np.full(len(X), values) if np.isscalar(values) else np.asarray(values)
         check_length(values, len(X))
@@ -79,6 +129,13 @@ class BlockDataset(Summable):
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, has_classes: bool) -> None:
         require_y(y)
+        if (header := _header(X)) is not None:
+            self.names, X = feature_names(header), _frame_values(X)
+            if _has_cluster():
+                X = X.persist()
+            else:
+                self._folder = TemporaryDirectory(dir=dask.config.get("temporary_directory", None))
+                X = _spilled(X, self._folder.name)
         X = _in_row_blocks(X)
         y = _aligned(y, X)
         arrays = [X, y] if sample_weight is None else [X, y, _aligned(sample_weight, X)]
@@ -97,7 +154,7 @@ class BlockDataset(Summable):
         prepare = dask.delayed(partial(_block, classes=self.classes))
         blocks = [prepare(*piece) for piece in pieces]
         # A cluster keeps the blocks, spilling as it must. Without one, each pass reads them again.
-        if hasattr(getattr(get_scheduler(), "__self__", None), "persist"):
+        if _has_cluster():
             blocks = dask.persist(*blocks, optimize_graph=False)
         self._blocks, self._moments = blocks, []
         self.dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
@@ -140,7 +197,13 @@ def _apply(method: Callable[[Any], Any], empty: Any, block: Any) -> Any:
 
 def map_method(estimator: Any, name: str, X: Any) -> Any:
     """The lazy result of a method that works row by row, with the model as it is now."""
-    X, method = _in_row_blocks(X, with_sizes=False), getattr(copy.deepcopy(estimator), name)
+    header, unnamed = _header(X), copy.deepcopy(estimator)
+    estimator._check_names(np.empty((0, 0)) if header is None else header)
+    vars(unnamed).pop("feature_names_in_", None)
+    X, method = (
+        _in_row_blocks(X if header is None else _frame_values(X), with_sizes=False),
+        getattr(unnamed, name),
+    )
     empty = method(np.zeros((1, X.shape[1]), X.dtype))[:0]
     shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
     return X.map_blocks(partial(_apply, method, empty), meta=empty, dtype=empty.dtype, **shape)
@@ -149,6 +212,8 @@ def map_method(estimator: Any, name: str, X: Any) -> Any:
 def _beside(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """Predictions, y and the weights, with a column for each target and aligned rows."""
     require_y(y)
+    if np.isnan(predicted.shape).any():  # finding its size would compute it a second time
+        predicted = predicted.persist()
     predicted = _in_row_blocks(predicted[:, None] if predicted.ndim == 1 else predicted)
     y = _aligned(y, predicted)
     y = y[:, None] if y.ndim == 1 else y
@@ -158,7 +223,9 @@ def _beside(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         )
     if sample_weight is None:
         return predicted, y, da.ones((len(y), 1), chunks=(y.chunks[0], 1))
-    return predicted, y, _aligned(sample_weight, predicted)[:, None]
+    weights = _aligned(sample_weight, predicted)
+    as_weights(np.array(dask.compute(weights.min(), weights.max())), 2)
+    return predicted, y, weights[:, None]
 
 
 def r_squared(y: Any, predicted: Any, sample_weight: Any) -> float:

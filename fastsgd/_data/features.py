@@ -1,8 +1,8 @@
 """X."""
 
+import os
 import struct
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import starmap
 from typing import Any
 
@@ -20,6 +20,7 @@ from fastsgd._kernels.layout import transpose
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows
 from fastsgd._simd.loads import AnyFloats
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
+from fastsgd.exceptions import InvalidParameterError
 
 Names = NDArray[np.object_] | None
 DTypes = DTypeLike | tuple[DTypeLike, ...]
@@ -29,27 +30,34 @@ _SMALL_ENTRIES = 2**15  # below this, scikit-learn's checks cost more than any c
 
 
 def is_dask(X: Any) -> bool:
-    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+    """An array or a frame."""
+    return hasattr(type(X), "__dask_graph__")
 
 
 def refuse_dask(X: Any) -> None:
     if is_dask(X):
         raise TypeError(
-            "This call would gather the whole Dask array. Use fit of SGDRegressor or "
+            "This call would gather the whole Dask collection. Use fit of SGDRegressor or "
             "SGDClassifier, or LinearRegression.fit_gd; or pass one computed block at a time."
         )
 
 
 def column_labels(X: Any) -> list[object]:
     """Those of a frame, and otherwise none."""
-    labels = getattr(X, "columns", [])
+    labels = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", [])
     return labels.tolist() if hasattr(labels, "tolist") else list(labels)
 
 
 def feature_names(X: Any) -> Names:
     if not hasattr(X, "columns"):
         return None
-    recorder = BaseEstimator()
+    if (
+        (labels := column_labels(X))
+        and set(map(type, labels)) == {str}
+        and len({*labels}) == len(labels)
+    ):
+        return np.array(labels, dtype=object)
+    recorder = BaseEstimator()  # scikit-learn words the complaint, if there is one
     validate_data(recorder, X, skip_check_array=True)
     return getattr(recorder, "feature_names_in_", None)
 
@@ -140,6 +148,11 @@ def _is_mixed(cells: NDArray[np.object_]) -> bool:
 
 def _converted(X: Any) -> AnyFloats:
     refuse_dask(X)
+    if isinstance(X, (str, os.PathLike, Iterator)):
+        raise InvalidParameterError(
+            f"X is a {type(X).__name__}, not a table. To learn from files or a stream, pass a Dask "
+            "DataFrame to fit, or one chunk at a time to partial_fit."
+        )
     dtypes: DTypes = FLOATS
     kinds = getattr(X, "dtypes", ()) if hasattr(X, "columns") else ()
     if {str(kind).lower() for kind in kinds} == {"float32"}:
@@ -172,12 +185,14 @@ def _to_floats(X: Any, dtypes: DTypes = FLOATS, ensure_2d: bool = True) -> AnyFl
 def _first_unreadable_column(X: Any) -> Any:
     columns: Iterable[tuple[Any, NDArray[Any]]]
     if hasattr(X, "columns"):
-        columns = ((name, np.asarray(X[name])) for name in X.columns)
+        columns = ((name, np.asarray(X[name])) for name in column_labels(X))
     else:
         cells = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
         columns = enumerate(cells.T) if cells.ndim == 2 else ()
     for name, column in columns:
         try:
+            if column.dtype.kind in "mM":
+                return name
             if column.dtype.kind not in "fiub":
                 _to_floats(column.astype(object), np.float64, ensure_2d=False)
         except (ValueError, TypeError):

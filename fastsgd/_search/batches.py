@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from fastsgd._base import SGDEstimator
 from fastsgd._kernels.state import LANES
@@ -24,24 +25,34 @@ class Batch(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """A batch on one fold. Each candidate has an error, or a call that finishes its fit."""
+    """A batch on one fold. Each candidate has a call that finishes its fit."""
 
     models: dict[int, Any]
     finishers: dict[int, Callable[[], None]]
-    errors: dict[int, Exception]
     train: list[Any]  # X, y and the weights
     test: list[Any]
     seconds_each: float
 
 
 def final_step(estimator: Any) -> Any:
-    step = estimator[-1] if isinstance(estimator, Pipeline) else estimator
-    if not isinstance(step, SGDEstimator):
-        raise TypeError(
-            "SGDSearchCV needs one of fastsgd's SGD estimators, or a Pipeline that ends in one; "
-            f"got {type(step).__module__}.{type(step).__name__}. Use GridSearchCV for others."
-        )
-    return step
+    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
+
+
+def has_only_parameters(estimator: Any) -> bool:
+    """And not, say, callbacks."""
+    known = {*estimator.get_params(deep=False), "_memory", *SGDEstimator._not_pickled}
+    return all(name in known or name.endswith("_") for name in vars(estimator))
+
+
+def is_shareable(estimator: Any) -> bool:
+    """One of our own classes, or a plain Pipeline that ends in one. A subclass may fit otherwise."""
+    step = estimator[-1] if type(estimator) is Pipeline else estimator
+    return (
+        isinstance(step, SGDEstimator)
+        and type(step).__module__.startswith("fastsgd.")
+        and all(map(has_only_parameters, (estimator, step)))
+        and not get_tags(estimator).input_tags.pairwise
+    )
 
 
 def final_prefix(estimator: Any) -> str:
@@ -63,7 +74,6 @@ def batches_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Batch]:
     batches = []
     for members in groups.values():
         template = configured(estimator, candidates[members[0]])  # refuses unknown parameters
-        final_step(template)
         for first in range(0, len(members), LANES):
             numbers = {
                 at: {
@@ -77,32 +87,22 @@ def batches_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Batch]:
     return batches
 
 
-def train_batch(batch: Batch, train: list[Any], test: list[Any], seed: int) -> Trained:
+def train_batch(
+    batch: Batch, train: list[Any], test: list[Any], seed: int, scores_train: bool
+) -> Trained:
     started, step = time.perf_counter(), final_step(batch.template)
     # Copies share a generator, as the clones of GridSearchCV would share its draws.
     random_state = seed if step.random_state is None else copy.deepcopy(step.random_state)
-    models, finishers = {}, {}
-    errors: dict[int, Exception] = {}
+    models = {candidate: copy.copy(step) for candidate in batch.numbers}
     for candidate, numbers in batch.numbers.items():
-        models[candidate] = model = copy.copy(step)
-        vars(model).update(numbers, random_state=random_state)
-        try:
-            model._checked_settings()
-        except ValueError as error:
-            errors[candidate] = error
-    valid = {candidate: model for candidate, model in models.items() if candidate not in errors}
-    try:
-        if step is not batch.template and len(batch.template) > 1:
-            transformers = clone(batch.template[:-1])
-            train[0] = transformers.fit_transform(*train[:2])
-            test[0] = transformers.transform(test[0])
-        X, y, weights = train[0], ... if hasattr(step, "nu") else train[1], train[2]
-        if estimators := list(valid.values()):
-            finishers = dict(
-                zip(valid, estimators[0]._fit_together(estimators, X, y, weights), strict=True)
-            )
-    except (ValueError, TypeError) as error:
-        errors |= dict.fromkeys(valid, error)
-    return Trained(
-        models, finishers, errors, train, test, (time.perf_counter() - started) / len(models)
-    )
+        vars(models[candidate]).update(numbers, random_state=random_state)
+    X, y, weights = train
+    if step is not batch.template and len(batch.template) > 1:
+        transformers = clone(batch.template[:-1])
+        X, test[0] = transformers.fit_transform(X, y), transformers.transform(test[0])
+        if scores_train:  # some transformers give other rows than they did while fitting
+            train[0] = transformers.transform(train[0])
+    estimators = list(models.values())
+    calls = estimators[0]._fit_together(estimators, X, ... if hasattr(step, "nu") else y, weights)
+    seconds = (time.perf_counter() - started) / len(models)
+    return Trained(models, dict(zip(models, calls, strict=True)), train, test, seconds)

@@ -7,20 +7,18 @@ from scipy.stats import rankdata
 
 
 class Trial(NamedTuple):
-    """One candidate on one fold. A failed fit has an `error` and no scores."""
+    """One candidate on one fold."""
 
-    fit_time: float = 0.0
-    score_time: float = 0.0
-    test: Any = None  # a number, or a dict of them
-    train: Any = None
-    error: Exception | None = None
+    fit_time: float
+    score_time: float
+    test: Any  # a number, or a dict of them
+    train: Any  # or None
 
 
 def tabulate(
     candidates: list[dict[str, Any]],
     trials: list[list[Trial]],
     metrics: list[str] | None,
-    error_score: float,
 ) -> dict[str, Any]:
     """`trials` has a line for each candidate; `metrics` is None for a single, unnamed score."""
     results: dict[str, Any] = {}
@@ -37,15 +35,17 @@ def tabulate(
     has_train = any(trial.train is not None for line in trials for trial in line)
     for metric in metrics or ["score"]:
         for side in ("test", "train") if has_train else ("test",):
-            scores = np.full((len(trials), len(trials[0])), error_score, float)
-            for candidate, fold in np.ndindex(scores.shape):
-                if (score := getattr(trials[candidate][fold], side)) is not None:
-                    scores[candidate, fold] = score[metric] if metrics else score
+            cells = [[getattr(trial, side) for trial in line] for line in trials]
+            scores = np.array(
+                [[cell[metric] for cell in line] for line in cells] if metrics else cells, float
+            )
+            if not np.isfinite(scores).all():
+                raise ValueError("A score is not finite.")
             name = f"{side}_{metric}"
             results.update({f"split{fold}_{name}": column for fold, column in enumerate(scores.T)})
             summarise(name, scores)
             if side == "test":
-                means = np.nan_to_num(results[f"mean_{name}"], nan=-np.inf)
+                means = results[f"mean_{name}"]
                 results[f"rank_{name}"] = rankdata(-means, method="min").astype(np.int32)
     return results
 

@@ -34,6 +34,9 @@ def validator(
     part = data.seen_as(role._replace(positive_weight=1.0, negative_weight=1.0))
     rows = part.subset(np.flatnonzero(held_out))
     targets, weights = sums.targets_and_weights(rows.examples, rows.selection)
+    if not weights.any():  # as in a small bootstrap sample; the rows with weight then stand in
+        rows = part
+        targets, weights = sums.targets_and_weights(rows.examples, rows.selection)
     if not weights.any():
         raise ValueError(_messages.WEIGHTLESS_VALIDATION)
 

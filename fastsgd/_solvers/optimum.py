@@ -179,7 +179,7 @@ class Search:
             return sums
         sums, part = (
             objective.sums(theta, rounding, True),
-            self._sample.sums(theta, rounding, False, offsets),
+            self._sample.sums(theta, rounding, True, offsets),
         )
         hessian = part.hessian * (sums.weight / part.weight)
         # One row's worth of each column keeps those in check that the sample has hardly seen.
@@ -316,7 +316,8 @@ def minimise(
     if LOSSES[objective.loss].needs_classes and 4 * size < data.n_rows:  # enough of the rare class
         size /= math.sqrt(data.target_moments.variance + 1e-9)
     is_tall = 4 * size < data.n_rows and data.n_columns < WIDEST_FOR_HESSIAN and not is_rough
-    part = data.sample(size) if is_tall else data
+    is_one_pass = objective.l1 and LOSSES[objective.loss].is_quadratic
+    part = data.sample(size) if is_tall and not is_one_pass else data
     if part is data or not part.moments.weight:
         search = Search(objective, data.moments)
     else:
