@@ -63,7 +63,8 @@ def main():
     raw.unlink()
     groups, tables = report.collect(results["benchmarks"])
     text = report.heading("Benchmark results", " --full" * options.full)
-    text += "Times are medians of interleaved rounds. Scores are R², or accuracy for classifiers.\n\n![Speed-ups](speed.png)\n\n"
+    text += "Times are medians of interleaved rounds. Scores are R², or accuracy for"
+    text += " classifiers.\n\n![Speed-ups](speed.png)\n\n"
     text += report.markdown(groups, tables)
     (options.output / "results.md").write_text(text, encoding="utf-8")
     report.plot(groups, options.output / "speed.png")

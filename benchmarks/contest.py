@@ -46,7 +46,7 @@ def _timed(side, call):
 
 
 def race(sides, seconds):
-    """{side: (median time, last result)}. After a warm-up, all sides take the same rounds in turn."""
+    """{side: (median time, last result)}. After a warm-up, the sides take rounds in turn."""
     for side, call in sides.items():
         _timed(side, call)
     times, results, spent = {side: [] for side in sides}, {}, 0.0

@@ -1,8 +1,8 @@
 """The race to within 0.005 of the optimum. Ours has no setting but learning_rate="auto".
 
 Each peer gets a scaler, each of its solvers, and the loosest tolerance that gets there. So that all
-have one optimum whatever their scaling, the penalty is next to none, except for the lasso and on text,
-where all sides get the same columns.
+have one optimum whatever their scaling, the penalty is next to none, except for the lasso and on
+text, where all sides get the same columns.
 """
 
 import warnings
@@ -28,6 +28,7 @@ GROUP = Group(
 )
 GAP, TOLERANCES = 0.005, (0.3, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5)
 LIGHT, TEXT_ALPHA, LASSO_ALPHA, QUANTILE = 1e-7, 1e-4, 0.01, 0.9
+_FEWER_ROWS = {"quantile": 10_000, "hinge": 100_000}  # their peers are slow
 POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
 
@@ -52,8 +53,8 @@ def _data(source, loss):
         task = tasks.text_tasks()[source]
         return task.X, task.y
     X, y = tables.real(source) if isinstance(source, str) else _correlated(*source)
-    if loss == "quantile":
-        X, y = (np.ascontiguousarray(each[:: len(y) // 10_000][:10_000]) for each in (X, y))
+    if n_rows := _FEWER_ROWS.get(loss):
+        X, y = (np.ascontiguousarray(each[:: len(y) // n_rows][:n_rows]) for each in (X, y))
     if loss in ("hinge", "log_loss"):
         return X, (y > np.quantile(y, 0.75)) * 1
     if loss in POWERS:
@@ -152,7 +153,7 @@ def _peers(loss, X, alpha):
         }
         found |= {"glum": partial(_glum, "binomial")} if newton else {}
     elif loss == "quantile":
-        found = {"statsmodels": _statsmodels}  # QuantileRegressor takes a hundred times as long
+        found = {"statsmodels": _statsmodels}  # QuantileRegressor's linear programme is far slower
     else:
         glm = partial(
             _fitted, linear_model.TweedieRegressor, power=POWERS[loss], link="log", alpha=alpha
@@ -239,7 +240,7 @@ CASES = [
     *(
         Case(
             GROUP,
-            f"{loss}, {name}{', 10,000 rows' * (loss == 'quantile')}",
+            f"{loss}, {name}" + (f", {_FEWER_ROWS[loss]:,} rows" if loss in _FEWER_ROWS else ""),
             partial(_contest, source, loss),
         )
         for loss in _DENSE

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Self
@@ -48,27 +48,30 @@ from fastsgd._warnings import ignoring_overflow, warn
 _OUT_OF_EPOCHS = Status.out_of_epochs.value
 
 
-@cache
-def _parameters(
-    estimator_class: type,
-) -> tuple[dict[str, Any], Callable[[dict[str, Any]], tuple[Any, ...]]]:
-    """The defaults of the nearest of our own classes, whatever a subclass has added, and a getter."""
+Getter = Callable[[Mapping[str, Any]], tuple[Any, ...]]
+
+
+def _read_parameters(estimator_class: type) -> tuple[dict[str, Any], Getter]:
+    """The defaults of the nearest of our classes, whatever a subclass has added, and a getter."""
     ours = next(base for base in estimator_class.__mro__ if "_accepted" in vars(base))
     defaults = {name: each.default for name, each in inspect.signature(ours).parameters.items()}
     return defaults, itemgetter(*defaults)
+
+
+_parameters: Callable[[type], tuple[dict[str, Any], Getter]] = cache(_read_parameters)
 
 
 class _Opened(NamedTuple):
     """A stream, with all that has to stay the same for it to go on."""
 
     stream: Stream
-    get_parameters: Callable[[dict[str, Any]], tuple[Any, ...]]
+    get_parameters: Getter
     parameters: tuple[Any, ...]
     coef: AnyFloats
     form: tuple[int, int, int, Classes | None]  # the kind of rows, columns, targets and classes
 
 
-_CLOSED = (None,) * len(_Opened._fields)
+_CLOSED: Any = (None,) * len(_Opened._fields)
 
 
 class SGDEstimator(LinearModel):
@@ -104,7 +107,7 @@ class SGDEstimator(LinearModel):
     def densify(self) -> Self:
         """Store `coef_` as an array again."""
         coefs = self._weights()[0]
-        if sp.issparse(coefs):
+        if not isinstance(coefs, ndarray):
             self.coef_ = self._as_coef(coefs.toarray())
         return self
 
@@ -162,14 +165,12 @@ class SGDEstimator(LinearModel):
                 f"coef_ holds {coefs.shape[0]} model(s), but this y needs {data.n_models}."
             )
         intercepts = np.zeros(data.n_models) + np.ravel(self._intercepts())
-        coef = self.coef_
-        if (
-            coef is self.__dict__.get("_own_coef")
-            and coef.dtype == data.dtype
-            and coef.flags.writeable
-        ):
+        coef, is_own = self.coef_, self.coef_ is self.__dict__.get("_own_coef")
+        if is_own and coef.dtype == data.dtype and coef.flags.writeable:
             return coefs, intercepts
-        coefs = np.array(coefs.toarray() if sp.issparse(coefs) else coefs, data.dtype, order="C")
+        coefs = np.array(
+            coefs if isinstance(coefs, ndarray) else coefs.toarray(), data.dtype, order="C"
+        )
         return require_finite_values(coefs, "coef_"), require_finite_values(
             intercepts, "intercept_"
         )

@@ -21,7 +21,8 @@ _TEXTS = {
     "ax": ("matplotlib Axes", "Where to draw. None makes a new figure."),
     "class_weight": (
         'dict or "balanced"',
-        'A factor for the weight of each label\'s rows. "balanced" makes all classes weigh the same in total.',
+        'A factor for the weight of each label\'s rows. "balanced" makes all classes weigh the '
+        "same in total.",
     ),
     "classes": ("array-like", "Every label of the stream. The first call needs them."),
     "coef_init": ("array-like", "The weights to start from. The array is never written."),
@@ -29,7 +30,8 @@ _TEXTS = {
     "early_stopping": ("bool", "Hold some rows out, and stop when their score no longer rises."),
     "epsilon": (
         "float",
-        "The error at which the Huber loss turns linear, or within which the insensitive losses charge nothing.",
+        "The error at which the Huber loss turns linear, or within which the insensitive "
+        "losses charge nothing.",
     ),
     "LinearRegression.epsilon": ("float", "Stop once the mean squared error changes by less."),
     "error_score": ('float or "raise"', "The score of a fit that fails."),
@@ -43,7 +45,11 @@ _TEXTS = {
     "labels": ("array-like", "The labels to add."),
     "learning_rate": (
         "str",
-        'The step size at step t. "constant" is eta0, "invscaling" eta0 / t^power_t, and "optimal" 1 / (alpha (t + t0)). "adaptive" divides it by 5 whenever progress stalls. "pa1" and "pa2" are the passive-aggressive rules. "auto" needs no step size or scaling: `fit` goes straight to the optimum, and `partial_fit` takes scale-free steps.',
+        'The step size at step t. "constant" is eta0, "invscaling" eta0 / t^power_t, and '
+        '"optimal" 1 / (alpha (t + t0)). "adaptive" divides it by 5 whenever progress stalls. '
+        '"pa1" and "pa2" are the passive-aggressive rules. "auto" needs no step size or '
+        "scaling: `fit` goes straight to the optimum, and `partial_fit` takes scale-free "
+        "steps.",
     ),
     "SGDOneClassSVM.learning_rate": (
         '{"optimal", "constant", "invscaling", "adaptive"}',
@@ -52,11 +58,15 @@ _TEXTS = {
     "line_options": ("dict", "Passed on to matplotlib's `plot`."),
     "SGDClassifier.loss": (
         "str",
-        '"hinge" is a linear SVM and "log_loss" logistic regression. There are also "modified_huber", "squared_hinge", "perceptron", "squared_error", "huber" and the two insensitive losses.',
+        '"hinge" is a linear SVM and "log_loss" logistic regression. There are also '
+        '"modified_huber", "squared_hinge", "perceptron", "squared_error", "huber" and the '
+        "two insensitive losses.",
     ),
     "SGDRegressor.loss": (
         "str",
-        '"squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive", "quantile", or on a log link "poisson", "gamma" or "tweedie". For the last four, the default schedule means "auto".',
+        '"squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive", '
+        '"quantile", or on a log link "poisson", "gamma" or "tweedie". For the last four, the '
+        'default schedule means "auto".',
     ),
     "loss_curve": ("array or list of arrays", "The training loss of each epoch."),
     "max_iter": ("int", "The most epochs that `fit` runs."),
@@ -96,7 +106,8 @@ _TEXTS = {
     "test_ratio": ("float", "The share of rows to test on."),
     "tol": (
         "float or None",
-        'The least gain of an epoch that counts; None runs all epochs. Under "auto", about how near the optimum to get, as a share of the best constant\'s loss.',
+        'The least gain of an epoch that counts; None runs all epochs. Under "auto", about '
+        "how near the optimum to get, as a share of the best constant's loss.",
     ),
     "tweedie_power": ("float", 'The variance power of the "tweedie" loss: 1 is Poisson, 2 gamma.'),
     "validation_fraction": ("float", "The share of rows that `early_stopping` holds out."),
@@ -142,7 +153,7 @@ def _with_parameters(text: str | None, function: Callable[..., object], owner: s
 
 
 def documented(thing: Documented) -> Documented:
-    """Add a Parameters section to a function, or to a class and to the public methods it defines."""
+    """Add a Parameters section to a function, or to a class and its own public methods."""
     if not isinstance(thing, type):
         thing.__doc__ = _with_parameters(thing.__doc__, thing, thing.__name__)
         return thing

@@ -101,7 +101,7 @@ class LinearModel(BaseEstimator):
         if type(X) is not ndarray or names is not None:
             self._check_names(X)
         matrix = as_predictable(X, intercepts.size)
-        n_columns = matrix.shape[1] if type(matrix) is ndarray else matrix.n_columns
+        n_columns = matrix.shape[1] if isinstance(matrix, ndarray) else matrix.n_columns
         if n_columns != coefs.shape[-1]:
             self._check_width(n_columns, coefs.shape[-1])
         return linear_scores(matrix, coefs, intercepts, names)

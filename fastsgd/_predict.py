@@ -1,7 +1,7 @@
 """Applying a fitted model to new rows, and scoring the result."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,7 +32,7 @@ from fastsgd._solvers.objective import Objective
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
 
-Coefs = AnyFloats | sp.csr_matrix
+Coefs: TypeAlias = AnyFloats | sp.csr_matrix
 
 _CACHED_ENTRIES = 2**16
 _MOST_MODELS_FOR_KERNEL = 8  # above this, BLAS's matrix product wins
@@ -46,7 +46,7 @@ def linear_scores(
     if type(coefs) is not ndarray:
         require_finite(rows := _as_rows(matrix), names)
         matrix, coefs = weights_at(rows, coefs)
-    if type(matrix) is ndarray:
+    if isinstance(matrix, ndarray):
         scores, is_finite = _blas_scores(matrix, coefs.reshape(n_models, -1), intercepts)
     else:
         n_rows, biases = matrix.n_rows, flat(intercepts) if is_single else intercepts
@@ -91,7 +91,7 @@ def _blas_scores(X: AnyFloats, coefs: AnyFloats, intercepts: AnyFloats) -> tuple
     return scores.ravel(), math.isfinite(total)
 
 
-def _threaded_scores(rows: Rows, coefs: AnyFloats, intercepts: Floats, scores: Floats) -> bool:
+def _threaded_scores(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: Floats) -> bool:
     def score_block(block: tuple[int, int]) -> bool:
         out = scores[block[0] * intercepts.size : block[1] * intercepts.size]
         return score_rows(rows, ALL_ROWS, *block, coefs, intercepts, out)

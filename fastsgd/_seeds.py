@@ -28,7 +28,7 @@ def is_shared(random_state: RandomStateLike) -> bool:
 def bit_generator_for(random_state: RandomStateLike) -> np.random.BitGenerator:
     """One made from an int lasts until the thread's next call."""
     if random_state is None:
-        return np.random.get_bit_generator()
+        return np.random.mtrand.get_bit_generator()
     if isinstance(random_state, np.random.Generator):
         return random_state.bit_generator
     return generator_for(random_state)._bit_generator

@@ -118,7 +118,8 @@ class Stream:
             elif self._is_watched and (
                 watch.rows_seen >= watch.next_window or recent > watch.alarm
             ):
-                if window := watch.collect((rows, targets, weights), self._like.n_targets):
+                window = watch.collect((rows, targets, weights), self._like.n_targets)
+                if window:
                     self._examine(window, n_rows, steps)
             watch.rows_seen += n_rows
         for first in rescued:
@@ -160,7 +161,7 @@ class Stream:
         if learner.mode == PUBLISH_USUAL and standings["oddities"].any():
             return _WITHHELD, 0.0, 0.0
         for own, new in zip(self.models, trial, strict=True):
-            if own is not None:
+            if own is not None and new is not None:
                 own[plain] = new[plain]
         recent = np.mean(standings["recent_loss"] / standings["recent_weight"])
         return Reply.published.value, self.losses[plain].mean(), recent

@@ -152,7 +152,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         memory, t = self.__dict__.get("_memory"), self.__dict__.get("t_", 1.0)
         absent = LOSSES[CODES[self._checked_settings().loss]].link(2 / (t + 1) - 1)
         standings = memory.standings if memory else np.zeros(len(coefs), STANDING)
-        models = Models(coefs, intercepts, standings, memory and memory.hidden)
+        models = Models(coefs, intercepts.astype(float), standings, memory and memory.hidden)
         models = with_more_classes(models, new.searchsorted(old), new.size, absent)
         if memory:
             memory.standings, memory.hidden = models.standings, models.hidden

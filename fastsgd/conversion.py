@@ -121,7 +121,10 @@ def _as_exact_solver(model: SGDRegressor) -> Any:
             f"{cls.__name__} has only penalty={needed!r}, so it would not fit the same model. "
             "Fit this one first, and convert the result."
         )
-    parameters = {"fit_intercept": model.fit_intercept, "alpha": model.alpha * bool(model.penalty)}
+    parameters: dict[str, Any] = {
+        "fit_intercept": model.fit_intercept,
+        "alpha": model.alpha * bool(model.penalty),
+    }
     parameters |= {"quantile": model.quantile, "power": model.tweedie_power, "link": "log"}
     solver = _built(cls, parameters)
     if is_fitted:

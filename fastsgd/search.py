@@ -96,7 +96,7 @@ class SGDSearchCV(GridSearchCV):
             fitted = _fitted_attributes(GridSearchCV.fit(twin, X, y, **params))
         for name in _fitted_attributes(self):
             delattr(self, name)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         return self
 
     def _can_share(self, params: dict[str, Any]) -> bool:

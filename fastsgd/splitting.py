@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import ArrayLike
 
 from fastsgd._data.sparse import check_structure
 from fastsgd._data.targets import check_length
@@ -31,7 +30,7 @@ def train_test_split(
     return take_rows(X, train), take_rows(X, test), take_rows(y, train), take_rows(y, test)
 
 
-def take_rows(data: Any, rows: ArrayLike | slice) -> Any:
+def take_rows(data: Any, rows: Any) -> Any:
     """Rows of an array, sparse matrix, frame or list, by number or mask, in the same container."""
     if data is None:
         return None

@@ -113,3 +113,31 @@ def test_losses_schedules_and_numbers_share_one_compiled_loop(small):
         for schedule in "constant", "optimal", "invscaling":
             SGDClassifier(loss, learning_rate=schedule, alpha=1, eta0=0.1, power_t=1).fit(X, y > 5)
     assert len(learn.signatures) == before
+
+
+def test_after_precompile_ordinary_calls_compile_nothing():
+    script = """
+    import numpy as np, fastsgd
+    from numba.core import event
+
+    fastsgd.precompile(["float64"], sparse=False, progress=False)
+    X = np.random.RandomState(0).randn(900, 9)
+    with event.install_recorder("numba:compile") as compiled:
+        model = fastsgd.SGDRegressor(penalty="elasticnet").fit(50 * X, X[:, 0])
+        model.partial_fit(X, X[:, 0]).predict(X)
+        fastsgd.SGDClassifier("log_loss").fit(X, X.argmax(axis=1)).predict_proba(X)
+    print(len(compiled.buffer))
+    """
+    assert run_python(script) == "0"
+
+
+def test_without_masked_loads_the_loop_has_none_for_llvm_to_scalarise(tmp_path):
+    script = """
+    import numpy as np, fastsgd
+    from fastsgd._kernels.epochs import learn
+
+    fastsgd.SGDRegressor(safeguard=False).fit(np.eye(9), np.arange(9))
+    code = learn.inspect_llvm(learn.signatures[0])
+    print("llvm.masked" in code, "<2 x double>" in code)
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic") == "False True"

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import tables
 from fastsgd import LinearRegression, SGDClassifier, SGDRegressor, SGDSearchCV, _threads
+from tests.marks import RESCUES
 from tests.processes import run_python
 
 
@@ -24,6 +25,7 @@ def threaded_fits(seed):
     return np.vstack([classifier.coef_, regressor.coef_, textbook.coef_])
 
 
+@RESCUES
 def test_fits_in_threads_equal_serial_fits():
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(
@@ -31,6 +33,7 @@ def test_fits_in_threads_equal_serial_fits():
         )
 
 
+@RESCUES
 def test_the_number_of_threads_does_not_matter(monkeypatch):
     results = []
     for limit in 1, 2, 5:
@@ -49,6 +52,7 @@ def test_thread_limits_are_honoured():
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@RESCUES
 def test_workers_run_after_the_parent_has_fitted(method):
     expected = threaded_fits(0)
     with multiprocessing.get_context(method).Pool(1) as pool:
@@ -89,3 +93,22 @@ def test_ctrl_c_ends_an_endless_fit_and_keeps_the_model(model, fit, shape):
     assert time.perf_counter() - started < 0.2 + 0.5
     assert_array_equal(model.predict(X), before)
     assert threading.active_count() <= n_threads
+
+
+def test_fit_sgd_holds_the_global_generator_only_while_it_draws(monkeypatch):
+    from fastsgd._solvers.learner import Learner
+
+    lock, learn, was_free = np.random.get_bit_generator().lock, Learner.learn, []
+
+    def probe():
+        was_free.append(lock.acquire(blocking=False))
+        lock.release()
+
+    def probed(*arguments):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(probe).result()
+        return learn(*arguments)
+
+    monkeypatch.setattr(Learner, "learn", probed)
+    LinearRegression().fit_sgd(*tables.gaussian(5000, 3))
+    assert was_free == [True]

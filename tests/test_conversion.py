@@ -116,7 +116,8 @@ def test_patching():
 
 @pytest.mark.parametrize("settings", [{}, {"penalty": "l1", "eta0": 0.1}])
 def test_the_perceptron_equals_scikit_learns(settings):
-    ours, theirs = (cls(**settings).fit(X, LABELS) for cls in (Perceptron, linear_model.Perceptron))
+    ours = Perceptron(safeguard=False, **settings).fit(X, LABELS)
+    theirs = linear_model.Perceptron(**settings).fit(X, LABELS)
     assert_allclose(ours.coef_, theirs.coef_)
     assert ours.get_params().items() >= theirs.get_params().items()
     assert not hasattr(ours, "predict_proba")

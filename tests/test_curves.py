@@ -12,6 +12,7 @@ from fastsgd import (
     SGDSearchCV,
     reference,
 )
+from tests.marks import RESCUES
 from tests.oracles import eager_sgd
 
 
@@ -80,6 +81,7 @@ def test_progress_bars_are_opt_in(small, capsys, fit, count):
 
 
 @pytest.mark.parametrize(("scale", "label"), [(1, "mine"), (1000, "mine, discarded run")])
+@RESCUES
 def test_the_curve_of_a_rescued_fit_is_labelled_as_discarded(small, scale, label):
     model = SGDRegressor(random_state=0).fit(scale * small[0], small[1])
     assert LossCurveDisplay.from_estimator(model, name="mine").lines_[0].get_label() == label

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks import tables
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
 from fastsgd._data.dask_blocks import BlockDataset
+from tests.marks import RESCUES
 from tests.processes import run_python
 
 pytestmark = pytest.mark.xdist_group("dask")
@@ -41,6 +42,7 @@ def lazy(*arrays, n_blocks=4):
 @pytest.mark.parametrize("standardised", [False, True])
 @pytest.mark.parametrize("name", ["diamonds", "flights"])
 @pytest.mark.filterwarnings("ignore:Sending large graph")
+@RESCUES
 def test_real_tables_reach_the_optimum(client, name, standardised, is_sorted):
     X, y = tables.real(name, standardised)
     order = np.argsort(y) if is_sorted else slice(None)
@@ -49,6 +51,7 @@ def test_real_tables_reach_the_optimum(client, name, standardised, is_sorted):
 
 
 @pytest.mark.parametrize("scale", [1, 100])
+@RESCUES
 def test_batch_descent_matches_the_fit_in_memory(client, scale):
     spread, local = (
         LinearRegression().fit_gd(*data) for data in (lazy(scale * X, Y), (scale * X, Y))
@@ -58,6 +61,7 @@ def test_batch_descent_matches_the_fit_in_memory(client, scale):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
+@RESCUES
 def test_classifier(client, n_classes):
     labels = np.array(list("abc"))[tables.classes(X, n_classes)]
     order = np.argsort(labels)

@@ -5,7 +5,10 @@ import runpy
 
 import pytest
 
+from tests.marks import RESCUES
 from tests.processes import ROOT
+
+pytestmark = RESCUES
 
 PAGES = [
     page

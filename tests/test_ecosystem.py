@@ -15,6 +15,9 @@ from sklearn.utils.estimator_checks import (
 )
 
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
+from tests.marks import RESCUES
+
+pytestmark = RESCUES
 
 ESTIMATORS = [
     SGDRegressor(),

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import r2_score
 
 from fastsgd import InvalidParameterError, SGDClassifier, SGDRegressor
+from tests.marks import RESCUES
 from tests.oracles import eager_sgd
 
 IN_ORDER = {"shuffle": False, "learning_rate": "constant", "tol": None}
@@ -102,6 +103,7 @@ def test_averaged_chunks_equal_one_pass(small, edges):
     assert_allclose(theta(chunked), theta(whole.fit(X, labels)))
 
 
+@RESCUES
 def test_log_loss_early_stopping_counts_both_classes(small):
     X, y = small
     model = SGDClassifier("log_loss", early_stopping=True, random_state=0).fit(X, y > 5)
@@ -171,6 +173,7 @@ def test_negative_weights_are_refused(small):
         regressor().fit(*small, sample_weight=-np.ones(200))
 
 
+@RESCUES
 def test_the_optimal_schedule_on_unit_scale(small):
     model = SGDRegressor(learning_rate="optimal", random_state=0).fit(*small)
     assert_allclose(model.coef_, [1, -2, 3], atol=0.05)

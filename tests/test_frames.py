@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import BaggingRegressor
 
 from fastsgd import SGDClassifier, SGDRegressor, train_test_split
+from tests.marks import RESCUES
 from tests.processes import run_python
 
 
@@ -71,7 +72,7 @@ def test_parquet_several_times_a_cap_on_memory(tmp_path):
     def fit(files):
         frame = dd.read_parquet(sys.argv[1] + files)
         return SGDRegressor(learning_rate="auto").fit(frame.drop(columns="y"), frame.y)
-    fit("/[01].parquet")
+    fit("/*0.parquet")
     cap = 1024 * int(open("/proc/self/status").read().split("VmData:")[1].split()[0]) + 2**28
     resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))  # 256 MB for 768 MB of values
     print(*fit("/*.parquet").coef_[:2])
@@ -98,6 +99,7 @@ def test_sparsify_follows_the_sparse_interface_and_densify_keeps_the_shape(small
     assert model.densify().coef_.shape == (3,)
 
 
+@RESCUES
 def test_bagging_few_rows_with_early_stopping(small):
     X, y = small
     bag = BaggingRegressor(SGDRegressor(early_stopping=True), 60, random_state=0)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import tables
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
+from tests.marks import RESCUES
 
 FITS = {
     "SGDRegressor": lambda X, y: SGDRegressor(random_state=0).fit(X, y),
@@ -113,6 +114,7 @@ def halved_twice(X):
         *(with_wide_indices, reversed_entries, halved_twice, lambda X: X.astype(bool)),
     ],
 )
+@RESCUES
 def test_sparse_forms(binary, fit, form):
     X, y = sp.csr_array(binary[0]), binary[1]
     given = form(X)
@@ -124,6 +126,7 @@ def test_sparse_forms(binary, fit, form):
         assert_array_equal(given.indices, before.indices)
 
 
+@RESCUES
 def test_a_sparse_matrix_without_entries():
     model = SGDRegressor(random_state=0).fit(sp.csr_array((50, 4)), np.full(50, 3.0))
     assert_allclose(model.predict(sp.csr_array((2, 4))), 3.0)
@@ -135,6 +138,7 @@ def test_a_sparse_matrix_without_entries():
     ("form", "column"),
     [(np.asarray, "3"), (sp.csr_array, "3"), (pandas, "'c3'"), (pl.DataFrame, "'column_3'")],
 )
+@RESCUES
 def test_a_missing_value_is_refused_and_its_column_named(binary, fit, value, word, form, column):
     X, y = binary
     model = fit(form(X), y)
@@ -206,6 +210,7 @@ def test_a_failed_call_leaves_the_model_as_it_was(small, call):
 
 @EVERY_FIT
 @pytest.mark.parametrize(("dtype", "scale"), [("f8", 1), ("f4", 1), ("f4", 1000)])
+@RESCUES
 def test_a_memory_mapped_file_is_never_copied(tmp_path, fit, dtype, scale):
     data, y = tables.gaussian(100_000, 100)
     (scale * data).astype(dtype).tofile(tmp_path / "X")

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from benchmarks import tables
 from fastsgd import InvalidParameterError, LinearRegression, reference, train_test_split
+from tests.marks import RESCUES
 
 BOTH = pytest.mark.parametrize("cls", [LinearRegression, reference.LinearRegression])
 WIDTHS = 1, 2, 7, 8, 9, 15, 16, 17, 31, 33, 100
@@ -81,6 +82,7 @@ def test_batch_descent_on_uncentred_columns():
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 3, 64, 65, 1000])
+@RESCUES
 def test_sgd_leaves_the_global_generator_where_the_textbook_does(n_rows):
     X, y = tables.gaussian(n_rows, 2)
     next_draws = []

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from fastsgd import LinearRegression, SGDClassifier, SGDRegressor, train_test_split
+from tests.marks import RESCUES
 from tests.processes import run_python
 
 
@@ -38,6 +39,7 @@ def shortened(name):
         shortened("data"),
     ],
 )
+@RESCUES
 def test_malformed_sparse_matrices(small, container, spoil):
     X, y = container(small[0]), small[1]
     model = SGDRegressor().fit(X, y)

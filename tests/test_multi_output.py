@@ -9,6 +9,7 @@ from sklearn.metrics import r2_score
 
 from benchmarks import tables
 from fastsgd import LinearRegression, SGDRegressor
+from tests.marks import RESCUES
 
 
 def many_targets(n_targets, n_rows=400):
@@ -54,6 +55,7 @@ def test_fit_then_partial_fit(settings, n_targets, container):
     assert_allclose(together.partial_fit(X, Y).coef_, expected, rtol=1e-7, atol=1e-9)
 
 
+@RESCUES
 def test_each_target_has_its_own_safeguard():
     X, Y = many_targets(4, 2000)
     X, Y = 0.1 * X, Y * [1e-6, 100, 100, 100]
@@ -62,6 +64,7 @@ def test_each_target_has_its_own_safeguard():
     assert together.rescued_
 
 
+@RESCUES
 def test_a_stream_that_blows_up():
     X, Y = many_targets(4)
     assert_separate(

@@ -1,6 +1,6 @@
 """Stored models open, in any process and in every later release, and go on exactly.
 
-stored/format_1.pickle holds `trained()` as of format version 1. Never regenerate it.
+stored/format_N.pickle holds `trained()` as of format version N. Never regenerate one.
 """
 
 import io
@@ -12,7 +12,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
+from tests.marks import RESCUES
 from tests.processes import run_python
+
+pytestmark = RESCUES
 
 X = np.sin(np.arange(180.0).reshape(60, 3) ** 2)
 Y = X @ [1.0, -2.0, 3.0] + 1
@@ -86,3 +89,8 @@ def test_a_pickle_names_only_numpy_and_the_public_classes():
 def test_a_later_format_is_refused():
     with pytest.raises(ValueError, match="Upgrade fastsgd"):
         SGDRegressor().__setstate__({**SGDRegressor().__getstate__(), "_format_version": 99})
+
+
+def test_the_stored_format_2_models_go_on():
+    stored = pickle.loads((Path(__file__).parent / "stored" / "format_2.pickle").read_bytes())
+    assert_allclose(continued(stored["models"]), stored["continued"], rtol=1e-9, atol=1e-12)

@@ -8,9 +8,13 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
 
 from fastsgd import LinearRegression, SGDClassifier, SGDRegressor, reference
+from tests.marks import RESCUES
 from tests.processes import run_python
+
+pytestmark = RESCUES
 
 # Each variant compiles anew under bounds checks, so that run keeps to the one with every feature.
 CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
@@ -46,13 +50,22 @@ options = st.fixed_dictionaries(
         "eta0": st.sampled_from([1e-300, 0.01, 0.01, 5.0, 1e300]),
         "power_t": st.sampled_from([0, 0.25, 1, 500]),
         "epsilon": st.sampled_from([0, 0.1, 1e30]),
-        "learning_rate": st.sampled_from(["constant", "optimal", "invscaling", "adaptive"]),
+        "learning_rate": st.sampled_from(["constant", "optimal", "invscaling", "adaptive", "auto"]),
         "fit_intercept": st.booleans(),
         "early_stopping": st.sampled_from([False, False, True]),
         "safeguard": st.sampled_from([True, True, False]),
         "max_iter": st.sampled_from([1, 12]),
     }
 )
+
+
+def is_justified(message, X, y, weights, settings):
+    if "overflow" in message:
+        is_huge = max(np.abs(X).max(), np.abs(y).max()) > 1e29 or np.all(weights == 1e30)
+        return is_huge or not settings["safeguard"]
+    if "greater than one" in message or "at least one non-zero" in message or "all zero" in message:
+        return len(y) == 1
+    return settings["early_stopping"] and len(y) < 40  # too few rows to split
 
 
 @seeded
@@ -65,6 +78,8 @@ def test_finite_weights_or_a_value_error(dataset, settings, data):
         y = np.arange(len(y)) % data.draw(st.integers(2, 3))
     elif data.draw(st.booleans()):
         y = np.column_stack([y, -y, y[::-1]])
+    if model.loss in ("poisson", "gamma", "tweedie"):
+        y = np.abs(y) + 1e-300
     if not CHECKS_BOUNDS and np.abs(X).max() < 1e38 and data.draw(st.booleans()):
         X = X.astype(np.float32)
     rows, before = data.draw(st.sampled_from(LAYOUTS))(X.copy()), y.copy()
@@ -74,7 +89,7 @@ def test_finite_weights_or_a_value_error(dataset, settings, data):
             with warnings.catch_warnings(action="error", category=RuntimeWarning):
                 call(rows, y, sample_weight=weights)
         except ValueError as error:
-            if type(error) is not ValueError:  # LinAlgError, say, would explain nothing
+            if not is_justified(str(error), X, y, weights, settings):
                 raise
             break
         assert np.isfinite(np.append(model.coef_, model.intercept_)).all()
@@ -103,10 +118,13 @@ def test_batch_fits_predict_like_the_reference(dataset, layout, method):
 def test_one_row_streams_of_any_width():
     for n_columns in range(1, 18):
         X = np.random.default_rng(0).standard_normal((5, n_columns))
-        by_row, at_once = (SGDRegressor(shuffle=False, penalty="l1", alpha=1e-9) for _ in range(2))
+        ours, theirs = (
+            cls(penalty="l1", alpha=0.05) for cls in (SGDRegressor, linear_model.SGDRegressor)
+        )
         for row in X[:, None]:
-            by_row.partial_fit(row, row[:, 0])
-        assert_allclose(by_row.coef_, at_once.partial_fit(X, X[:, 0]).coef_, atol=1e-9)
+            for model in ours, theirs:
+                model.partial_fit(row, row[:, 0])
+        assert_allclose(ours.coef_, theirs.coef_, atol=1e-12)
 
 
 def test_all_of_these_with_bounds_checks():

@@ -19,7 +19,10 @@ from sklearn.svm import SVC, LinearSVC
 from benchmarks import tables
 from benchmarks.real import fits, tasks
 from fastsgd import RescueWarning, SGDClassifier, SGDOneClassSVM, SGDRegressor
+from tests.marks import RESCUES
 from tests.oracles import class_loss
+
+pytestmark = RESCUES
 
 SEEDS = pytest.mark.parametrize("seed", range(4))
 

@@ -15,7 +15,10 @@ from sklearn.svm import LinearSVC
 
 from benchmarks import tables
 from fastsgd import LinearRegression, RescueWarning, SGDClassifier, SGDRegressor
+from tests.marks import RESCUES
 from tests.oracles import Objective
+
+pytestmark = RESCUES
 
 LOSSES = "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"
 

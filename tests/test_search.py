@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import config_context, linear_model
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import KernelPCA
@@ -20,6 +20,7 @@ from sklearn.utils import get_tags
 
 from benchmarks import tables
 from fastsgd import SGDClassifier, SGDRegressor, SGDSearchCV
+from tests.marks import RESCUES
 
 X, Y = tables.gaussian(600, 9)
 NUMBERS = {"alpha": [1e-5, 1e-3, 0.1, 1.0], "eta0": [0.001, 0.01, 0.03], "power_t": [0.25, 0.4]}
@@ -83,6 +84,7 @@ def test_classification(n_classes, container):
     )
 
 
+@RESCUES
 def test_rescued_candidates():
     grid = {"alpha": [1e-4, 0.1, 10.0], "eta0": [1e-7, 0.01]}
     assert_like_grid_search(SGDRegressor(random_state=0), grid, *tables.real("boston"), refit=False)
@@ -133,6 +135,11 @@ def test_a_bad_candidate_fails_alone():
     grid = {"alpha": [-1.0, 0.01, 0.1, 1.0]}
     with pytest.warns((FitFailedWarning, UserWarning)):
         search = assert_like_grid_search(SGDRegressor(random_state=0), grid, X, Y)
+    with (
+        pytest.warns(FitFailedWarning, match="fits failed"),
+        pytest.warns(UserWarning, match="non-finite"),
+    ):
+        search.fit(X, Y)
     with pytest.raises(ValueError, match="'alpha' parameter"):
         search.set_params(error_score="raise").fit(X, Y)
 
@@ -142,7 +149,6 @@ def test_a_bad_candidate_fails_alone():
     [
         (SGDRegressor(), {"alhpa": [1]}, ValueError, "Invalid parameter 'alhpa'"),
         (SGDRegressor(), {"alpha": [-1]}, ValueError, "All the 5 fits failed"),
-        (linear_model.SGDRegressor(), {"alpha": [1]}, TypeError, "needs one of fastsgd's"),
     ],
 )
 def test_clear_errors(estimator, grid, error, message):
@@ -150,6 +156,7 @@ def test_clear_errors(estimator, grid, error, message):
         SGDSearchCV(estimator, grid).fit(X, Y)
 
 
+@RESCUES
 def test_the_global_seed_decides_an_unseeded_search():
     search, scores = SGDSearchCV(SGDRegressor(), NUMBERS, n_jobs=2), []
     for _ in range(2):

@@ -14,7 +14,10 @@ from sklearn.metrics import log_loss
 from benchmarks.real import streams, tasks
 from benchmarks.real.quality import SHORT
 from fastsgd import RescueWarning, SGDClassifier, SGDRegressor
+from tests.marks import RESCUES
 from tests.test_streaming import stream
+
+pytestmark = RESCUES
 
 SLOPES = np.array([1.0, 2.0, 3.0])
 

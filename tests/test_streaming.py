@@ -9,6 +9,9 @@ from sklearn import linear_model
 import fastsgd
 from benchmarks import tables
 from fastsgd import LinearRegression, RescueWarning, SGDClassifier, SGDRegressor
+from tests.marks import RESCUES
+
+pytestmark = RESCUES
 
 
 def stream(model, X, y, chunk, **options):

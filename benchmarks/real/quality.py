@@ -21,8 +21,8 @@ def scores_of(model, X):
 
 
 def measures(loss, y, scores):
-    """`quality` is 1 for a perfect model and 0 for a constant: Gini under the hinge loss, and otherwise
-    the share of a constant's loss that is saved, which for squared error is R²."""
+    """`quality` is 1 for a perfect model and 0 for a constant: Gini under the hinge loss, and
+    otherwise the share of a constant's loss that is saved, which for squared error is R²."""
     if not np.isfinite(scores).all():
         return {"quality": -np.inf}
     if loss == "huber":

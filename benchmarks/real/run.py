@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pandas as pd
+from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from benchmarks import report
@@ -23,12 +24,19 @@ def _section(title, frame):
     return f"\n## {title}\n\n{report.table(cells.to_dict('records')) if len(frame) else 'None.'}\n"
 
 
-def _measure(records, chosen, path):
-    for task in chosen[0], chosen[-1]:  # dense and sparse rows compile apart
-        list(records(task))
-    results = pd.DataFrame([line for task in tqdm(chosen, disable=None) for line in records(task)])
+def _measure(records, chosen, path, n_jobs=1):
+    """Only what is not timed may take several jobs."""
+    for task in (chosen[0], chosen[-1])[: 2 * (n_jobs == 1)]:  # dense and sparse rows compile apart
+        _lines(records, task)
+    found = Parallel(n_jobs)(delayed(_lines)(records, task) for task in tqdm(chosen, disable=None))
+    results = pd.DataFrame([line for lines in found for line in lines])
     results.to_csv(path, index=False)
     return results
+
+
+def _lines(records, task):
+    with warnings.catch_warnings(action="ignore"):
+        return list(records(task))
 
 
 def main(folder, words, *packages):
@@ -40,12 +48,12 @@ def main(folder, words, *packages):
     text += METHOD.format(counts=", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     tables = fits.tables(_measure(fits.records, chosen, Path(folder) / "fits.csv"))
     if long := [task for task in chosen if streams.suits(task)]:
-        shuffled = _measure(streams.shuffled_records, long, Path(folder) / "streams.csv")
+        shuffled = _measure(streams.shuffled_records, long, Path(folder) / "streams.csv", -1)
         dense = [task for task in long if task.form in ("raw", "standardised")]
         if dense:
             tables |= streams.tables(
                 shuffled,
-                _measure(streams.file_order_records, dense, Path(folder) / "file-order.csv"),
+                _measure(streams.file_order_records, dense, Path(folder) / "file-order.csv", -1),
             )
             streams.plot(Path(folder) / "streams.png")
     text += "".join(_section(*each) for each in tables.items())

@@ -1,9 +1,8 @@
-"""Default streams: their quality after a shuffled pass, and their progressive quality in file order."""
+"""Default streams: their quality after a shuffled pass, and as they go in file order."""
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-import vowpalwabbit
 from matplotlib.figure import Figure
 from river import compose, preprocessing
 from river import linear_model as river_models
@@ -100,9 +99,9 @@ class _River(_Peer):
 
 class _Wabbit(_Peer):
     def new(self, has_classes):
-        return vowpalwabbit.Workspace(
-            quiet=True, loss_function="logistic" if has_classes else "squared"
-        )
+        from vowpalwabbit import Workspace
+
+        return Workspace(quiet=True, loss_function="logistic" if has_classes else "squared")
 
     def example(self, row):
         return "| " + " ".join(f"c{column}:{value!r}" for column, value in enumerate(row) if value)

@@ -11,7 +11,7 @@ Chunk = tuple[Rows, Floats, Floats]
 """Rows, their flat targets, and their weights, which are empty if all are 1."""
 
 Piece = tuple[np.ndarray, ...]
-"""A copy of a chunk as plain arrays: targets, weights, values and, if sparse, columns and starts."""
+"""A chunk copied to plain arrays: targets, weights, values and, if sparse, columns and starts."""
 
 
 def as_piece(rows: Rows, targets: Floats, weights: Floats) -> Piece:

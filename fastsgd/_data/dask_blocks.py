@@ -1,4 +1,4 @@
-"""Dask arrays and frames. Workers run the ordinary kernels on their own blocks; only weight-sized sums travel.
+"""Dask arrays and frames. Workers run the ordinary kernels on their blocks; only sums travel.
 
 Dask does all scheduling, retries and transport. Sums follow a fixed tree, and each block has its
 own seed, so the number of workers never shows in a result.

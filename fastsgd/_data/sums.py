@@ -46,7 +46,7 @@ class LossSums(NamedTuple):
     hessian: Floats
 
     def __add__(self, other: Self) -> Self:  # type: ignore[override]
-        return self._make(map(operator.add, self, other))
+        return type(self)(*map(operator.add, self, other))
 
 
 def loss_sums(
@@ -100,7 +100,7 @@ def score_rows(
     start: int,
     stop: int,
     coefs: AnyFloats,
-    intercepts: Floats,
+    intercepts: AnyFloats,
     out: Floats,
 ) -> bool:
     """Fill the flat `out` with the scores under the flat `coefs`. False if any is not finite."""
@@ -174,7 +174,7 @@ class Moments(NamedTuple):
         share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
         variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
         counts = self.weight + other.weight, self.nonzeros + other.nonzeros
-        return self._make((*counts, self.mean + share * gap, variance))
+        return type(self)(*counts, self.mean + share * gap, variance)
 
 
 def column_moments(examples: Examples, selection: Selection) -> Moments:

@@ -9,7 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from fastsgd._data.views import FLOAT64, INT64, flat, with_nan_for_nat
+from fastsgd._data.views import FLOAT64, INT64, Scalar, flat, with_nan_for_nat
 from fastsgd._kernels.layout import number_labels
 from fastsgd._kernels.losses import Loss
 from fastsgd._simd.jit import entry_point
@@ -39,7 +39,7 @@ def _as_floats(values: Any, name: str) -> Floats:
     return flat(values) if values.ndim == 1 else flat(values).reshape(values.shape)
 
 
-def require_finite_values(values: Floats, name: str) -> Floats:
+def require_finite_values(values: NDArray[Scalar], name: str) -> NDArray[Scalar]:
     if np.count_nonzero(np.isfinite(values)) != values.size:
         raise ValueError(
             f"Input {name} contains {'NaN' if np.isnan(values).any() else 'infinity'}."
@@ -136,8 +136,8 @@ class Classes:
         return given == self.listed or np.array_equal(unique_labels(given), self.labels)
 
     def numbers(self, y: Any, n_rows: int) -> Floats:
-        are_integers = self._integers is not None and type(y) is ndarray and y.dtype.kind in "ib"
-        if are_integers and y.shape == (n_rows,) and n_rows > 1:
+        are_integers = type(y) is ndarray and y.dtype.kind in "ib"
+        if are_integers and self._integers is not None and y.shape == (n_rows,) and n_rows > 1:
             arguments = flat(y, INT64), self._integers, (numbers := np.empty(n_rows))
             if entry_point(number_labels, None, *arguments)(*arguments):
                 return numbers

@@ -6,7 +6,7 @@ without them, plus each step times the product of the two rows.
 
 from typing import NamedTuple
 
-from fastsgd._kernels.rows import DenseRows
+from fastsgd._kernels.rows import Rows
 from fastsgd._kernels.state import GROUP
 from fastsgd._kernels.sweeps import descend
 from fastsgd._simd.jit import inline
@@ -91,7 +91,7 @@ def _sweep_at(
 
 @inline
 def _sweep(
-    rows: DenseRows,
+    rows: Rows,
     at: int,
     steps: Four,
     stored: Floats,
@@ -123,7 +123,7 @@ def _sweep(
 
 @inline
 def sweep_four(
-    rows: DenseRows, at: int, steps: Four, stored: Floats, history: Floats | None, block: Record
+    rows: Rows, at: int, steps: Four, stored: Floats, history: Floats | None, block: Record
 ) -> Products:
     """Take the steps of the four rows before `at`, and multiply with the next four."""
     sums = _sweep(rows, at, steps, stored, history, block, True)

@@ -1,8 +1,8 @@
 """What the scale-free learner knows of the columns, and the direction that this gives a row.
 
 The direction is the row's deviation from the running centre, times the inverse of the summed outer
-products of the deviations so far. Narrow tables keep that whole inverse, and wide ones its diagonal.
-Sparse rows are not centred.
+products of the deviations so far. Narrow tables keep that whole inverse, and wide ones its
+diagonal. Sparse rows are not centred.
 """
 
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Lines(NamedTuple):
     squares: Floats  # of the deviations
     compliance: Floats  # the inverse of those and a prior
     largest: Floats  # deviation
-    count: Floats
+    times_seen: Floats
     last_seen: Floats
 
 
@@ -73,12 +73,12 @@ def deviate(rows: Rows, row: int, metric: Metric) -> bool:
 
 @inline
 def admit(rows: Rows, row: int, metric: Metric, prior: float, far: float) -> bool:
-    """Note new columns, each as if it had had `prior` such values. False for a row with a bad cell."""
+    """Note new columns, each as if it had had `prior` such values. False if a cell is bad."""
     (first, end), lines, is_sound, at = extent(rows, row), metric.lines, True, 0
     while at < end - first:
         column, size = column_at(rows, first, at), abs(item(metric.deviation, at))
         largest = item(lines.largest, column)
-        if size > far * largest and item(lines.count, column) >= KNOWN_AFTER:
+        if size > far * largest and item(lines.times_seen, column) >= KNOWN_AFTER:
             size, is_sound = WIDENING * largest, False
         elif largest == 0.0 and size > 1e-150:
             metric.figures[0].n_used += 1.0
@@ -126,7 +126,11 @@ def absorb(
         compliance = 1.0 / (squares + prior * largest * largest)
         store(lines.squares, column, squares)
         store(lines.compliance, column, where(largest > 0.0, compliance, 0.0))
-        store(lines.count, column, load(lines.count, column, x) + where(largest > 0.0, 1.0, 0.0))
+        store(
+            lines.times_seen,
+            column,
+            load(lines.times_seen, column, x) + where(largest > 0.0, 1.0, 0.0),
+        )
         store(lines.last_seen, column, now + run)
         if is_dense(rows):
             store(lines.centre, at, load(lines.centre, at, x) + pull * x)

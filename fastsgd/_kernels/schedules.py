@@ -42,7 +42,7 @@ def decay(age: Real, power: Real) -> Real:
 
 @inline
 def fill_decays(decays: Floats, age: float, power: float, count: int) -> None:
-    """Tabulate `count` decays, from this age on. Late in a run, a series is as exact and quicker."""
+    """Tabulate `count` decays, from this age on. Late in a run, a series is as exact."""
     is_late = age > 64 * DECAYS_AT_ONCE * max(abs(power), 1.0)
     middle, series = age + DECAYS_AT_ONCE / 2, _binomial_series(power)
     at_middle, per_age, at = 0.0, 1.0 / middle, 0 - COLUMNS_AT_ONCE * is_late

@@ -173,7 +173,7 @@ def _state_dtype(lanes: int) -> np.dtype[np.void]:
     )
     fields = np.dtype([*given, *running, ("spare", "f8", (WIDEST,))])
     zeroed = np.dtype(("f8", (padded(np.dtype(running).itemsize // 8),))), np.dtype(given).itemsize
-    return np.dtype({**(fields.fields or {}), "running": zeroed})  # type: ignore[call-overload]
+    return np.dtype(dict(fields.fields or {}, running=zeroed))  # type: ignore[call-overload]
 
 
 STATE_DTYPES = {lanes: _state_dtype(lanes) for lanes in (1, LANES)}
@@ -186,7 +186,7 @@ def block_rows(lanes: int) -> int:
 
 
 def _block_dtype(lanes: int) -> np.dtype[np.void]:
-    """Tables for some rows. `rows`, which are offsets if dense, and `masses` begin a `GROUP` early."""
+    """Tables for some rows. `rows`, offsets if dense, and `masses` begin a `GROUP` early."""
     size = block_rows(lanes) + 3 * WIDEST
     planned = "targets", "rates", "scales", "gains", "intercept_gains", "charges", "l1_accrued"
     noted = "shares", "masses", "predictions", "slopes", "squares", "magnitudes"

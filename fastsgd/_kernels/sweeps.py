@@ -52,7 +52,7 @@ class Move(NamedTuple):
 def descend(
     product: Real, intercept: Real, at: int, state: Record, block: Record
 ) -> tuple[Real, Real]:
-    """Predict a row, given its product with the weights. Returns the slope and the new intercept."""
+    """Predict a row, given its product with the weights. Returns the slope and the intercept."""
     own, prediction = at * width(product), product + intercept
     target = load(block.targets, own, product)
     slope = loss_terms(block.loss, get(state.epsilon), SHARP, target, prediction)[1]

@@ -62,7 +62,7 @@ def _load_averaged(
     standing: Record,
 ) -> None:
     if hidden is not None and history is not None and standing.averaged:
-        # As in scikit-learn, rows that `t_` counts but training skipped add to the average's weight.
+        # As in scikit-learn, rows that `t_` counts but training skipped count in the average.
         averaged = standing.averaged + max(item(state.steps, lane) - standing.steps, 0.0)
         mean = hidden[int(item(state.model, lane)), MEAN]
         _gather(mean, columns, count, averaged, history[lane:], state.scale.size)

@@ -10,6 +10,7 @@ from fastsgd._data.dataset import Dataset
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._safeguard.task import Candidate, Task
 from fastsgd._safeguard.thresholds import CLEARED_VISIBLE_GAIN
+from fastsgd._simd.loads import Floats
 from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.optimum import Progress, Search
 
@@ -25,9 +26,10 @@ _PASSES_PER_EPOCH = 0.5  # what a Hessian may cost, for each epoch of the plain 
 def samples(task: Task) -> Iterator[Task]:
     """Ever larger samples, ending with all rows. Each takes one row from each of its strata."""
     data = task.data
-    size = max(_FEWEST_ROWS, _ROWS_PER_COLUMN * data.n_columns)
+    size = float(max(_FEWEST_ROWS, _ROWS_PER_COLUMN * data.n_columns))
     if task.has_classes and 2 * size <= data.n_rows:  # enough of the rare class
-        size /= max(np.mean([each.data.target_moments.variance for each in task.objectives]), 1e-9)
+        variances = [each.data.target_moments.variance for each in task.objectives]
+        size /= max(sum(variances) / len(variances), 1e-9)
     while isinstance(data, Dataset) and 2 * size <= data.n_rows:
         sample = task.subset(data.sample(size).row_numbers)
         if sample.data.moments.weight:
@@ -49,13 +51,21 @@ def _gains(objective: Objective, descent: Iterator[Progress]) -> Iterator[tuple[
     yield from repeat((gain, gain))
 
 
+def _rounding(objective: Objective, theta: Floats) -> float:
+    """Wider than the model's own errors, it would hide what is left to gain."""
+    loss = LOSSES[objective.loss]
+    if loss.needs_classes or not loss.has_corner:
+        return _ROUNDING
+    return _ROUNDING * min(max(0.05, objective.mean_loss(theta) / objective.constant.value), 1.0)
+
+
 def room_to_spare(task: Task, candidate: Candidate, limit: float) -> float | None:
     """How far below a shortfall of `limit` the examined models seem to be; None if they are not."""
     columns, patience = task.data.moments, candidate.epochs * _PASSES_PER_EPOCH
     descents, allowed = [], 0.0
     for number in candidate.examined:
         objective, theta = task.objectives[number], candidate.thetas[number]
-        descent = Search(objective, columns, patience).descend(theta, _ROUNDING)
+        descent = Search(objective, columns, patience).descend(theta, _rounding(objective, theta))
         descents.append(_gains(objective, descent))
         allowed += limit * objective.constant.value
     for _ in range(_MOST_STEPS):

@@ -16,8 +16,8 @@ from fastsgd._data.chunks import Chunk, Piece, as_piece, joined
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.sparse import as_scipy
 from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.online_newton import LARGEST_VALUE
 from fastsgd._kernels.rows import SparseRows
-from fastsgd._kernels.scale_free import LARGEST_VALUE
 from fastsgd._kernels.state import Models, Oddity, Recipe, Role
 from fastsgd._safeguard import thresholds as limits
 from fastsgd._safeguard.task import Task, visible_scores, visible_sums

@@ -45,7 +45,7 @@ def has_only_parameters(estimator: Any) -> bool:
 
 
 def is_shareable(estimator: Any) -> bool:
-    """One of our own classes, or a plain Pipeline that ends in one. A subclass may fit otherwise."""
+    """One of our classes, or a plain Pipeline that ends in one. A subclass may fit otherwise."""
     step = estimator[-1] if type(estimator) is Pipeline else estimator
     return (
         isinstance(step, SGDEstimator)

@@ -25,8 +25,8 @@ from fastsgd._simd.vectors import (
 )
 
 Floats = NDArray[np.float64]
-AnyFloats = NDArray[np.float32] | Floats
-Indices = NDArray[np.int32] | NDArray[np.int64]
+AnyFloats = NDArray[np.floating[Any]]
+Indices = NDArray[np.signedinteger[Any]]
 Records = NDArray[np.void]
 Record = Any
 """One of `Records`. Only Numba knows its fields, and checks them as it compiles."""
@@ -116,7 +116,7 @@ def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count:
 
 @intrinsic
 def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) -> Any:
-    """Like `load`, but lanes past the first `available` are zero. `offset` has to be in the array."""
+    """Like `load`, but lanes past the first `available` are zero. `offset` must be in range."""
     count = count_of(like)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -126,7 +126,7 @@ def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) 
 
 
 def _places(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    """Pointers to array[indices[offset + k]], in which the last index repeats if there are too few;
+    """Pointers to array[indices[offset + k]], repeating the last index if there are too few;
     or with a model in each lane, one pointer to all their values."""
     array, indices, offset, like, lanes = signature.args
     count, n_models = count_of(like) // count_of(lanes), count_of(lanes)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
@@ -130,7 +131,7 @@ def collapse_four(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             others = shuffled(builder, first, second, [pick + size for pick in picks])
             return builder.fadd(shuffled(builder, first, second, picks), others)
 
-        pairs = merge(*values[:2], 1, a.count), merge(*values[2:], 1, a.count)
+        pairs = merge(values[0], values[1], 1, a.count), merge(values[2], values[3], 1, a.count)
         if a.count == 2:
             return shuffled(builder, *pairs, range(4))
         sums = merge(*pairs, 2, a.count)
@@ -153,4 +154,4 @@ def unpacked(typing: Any, run: Any) -> Any:
         lanes = [builder.extract_element(values[0], INT32(lane)) for lane in range(run.count)]
         return context.make_tuple(builder, signature.return_type, lanes)
 
-    return types.UniTuple(types.float64, run.count)(run), generate
+    return numba.types.UniTuple(types.float64, run.count)(run), generate

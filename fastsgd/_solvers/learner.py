@@ -70,7 +70,7 @@ def initial_states(passes: Sequence[Pass]) -> Records:
         if lanes > 1:  # each field has a value for every lane
             lines = [recipe + role for recipe, role in members]
             fields = tuple(chain(*zip(*lines, *[fields] * (lanes - len(lines)), strict=True)))
-        layout.pack_into(states.view(np.uint8), at * states.itemsize, *fields, len(members))
+        layout.pack_into(states.view(np.uint8).data, at * states.itemsize, *fields, len(members))
     return states
 
 

@@ -27,7 +27,8 @@ def with_hidden(models: Models) -> Models:
 
 def copied(models: Models, lines: slice = slice(None)) -> Models:
     hidden = None if models.hidden is None else models.hidden[lines].copy()
-    return Models(*(array[lines].copy() for array in models[:3]), hidden)  # type: ignore[call-arg,arg-type,index]
+    coefs, intercepts, standings, _ = models
+    return Models(coefs[lines].copy(), intercepts[lines].copy(), standings[lines].copy(), hidden)
 
 
 def assign(models: Models, model: int, columns: Columns, theta: Floats) -> None:

@@ -189,7 +189,7 @@ class Search:
         return sums._replace(hessian=hessian)
 
     def _expanded(self, theta: Floats, origin: Floats, sums: LossSums) -> LossSums:
-        """A quadratic loss is known everywhere from one pass, which spares an L1 search all others."""
+        """One pass tells a quadratic loss everywhere, which spares an L1 search all others."""
         size, move = theta.size, theta - origin
         lower = np.tril(sums.hessian.reshape(self._offsets.size, -1)[:size, :size])
         centred, offsets = move.copy(), self._offsets[: size - 1]

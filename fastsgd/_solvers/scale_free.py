@@ -1,7 +1,7 @@
 """The scale-free learner, for streams on which plain steps fail."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -14,7 +14,7 @@ from fastsgd._data.sparse import ALL_COLUMNS, Columns
 from fastsgd._data.sums import NOTHING, Moments, as_dense_rows
 from fastsgd._data.targets import require_finite_values
 from fastsgd._data.views import new_tuple
-from fastsgd._kernels import scale_free
+from fastsgd._kernels import online_newton
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import LOSSES
@@ -124,7 +124,7 @@ class ScaleFreeLearner:
     ) -> None:
         loss, n_columns = LOSSES[recipe.loss], models.coefs.shape[1]
         metric = scales.fit_to(n_columns, len(roles), bool(recipe.l1))
-        self._method = scale_free.Method(
+        self._method = online_newton.Method(
             recipe.loss,
             recipe.loss if loss.solved_as is None else loss.solved_as,
             recipe.epsilon,
@@ -138,7 +138,7 @@ class ScaleFreeLearner:
             ],
             *(recipe.l1, recipe.l2, recipe.rate, recipe.offset, recipe.power),
         )
-        trials = np.zeros(len(roles), scale_free.TRIAL)
+        trials = np.zeros(len(roles), online_newton.TRIAL)
         trials.view(float).reshape(len(roles), -1)[:, : len(Role._fields)] = roles
         self._takes_dense = not scales.figures["is_sparse"]
         copy = aligned_zeros(len(roles) * padded(n_columns) * self._takes_dense).reshape(
@@ -146,7 +146,7 @@ class ScaleFreeLearner:
         )
         self._buffers = trials, models._replace(hidden=None), metric, copy, scales.debts
         self._numbers = np.zeros(HEADER, np.uint32)
-        self._entry = None
+        self._entry: Callable[..., float] | None = None
 
     def shuffled(self, n_rows: int, seed: int) -> RowNumbers:
         if n_rows == 1 or seed == IN_ORDER:
@@ -173,7 +173,7 @@ class ScaleFreeLearner:
         arguments = examples, selection, steps, self._method, *self._buffers, scores
         if self._entry is None:
             kind = rows.kind, self._buffers[1].coefs.dtype
-            self._entry = entry_point(scale_free.learn_scale_free, kind, *arguments)
+            self._entry = entry_point(online_newton.learn_scale_free, kind, *arguments)
         loss = self._entry(*arguments)
         if not loss < math.inf:
             require_finite(rows)

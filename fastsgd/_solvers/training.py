@@ -1,10 +1,10 @@
 """Whole runs of SGD, of every model of a dataset under one recipe or many."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p, cast
 from functools import partial
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -165,10 +165,15 @@ class _Trainer:
         left = int(self._members[0][0].max_epochs) - self._epochs
         orders = self._learner.orders.numbers.reshape(-1, self._data.n_rows)[:left]
         interface = generator.ctypes
-        arguments = orders, cast(interface.next_uint32, c_void_p).value, interface.state_address
+        arguments = (
+            orders,
+            cast(interface.next_uint32, c_void_p).value or 0,
+            interface.state_address,
+        )
         draw = partial(entry_point(draw_permutations, None, *arguments), *arguments)
         # With no Python code in between, no other thread can fork while the lock is held.
-        list(map(operator.call, (generator.lock.acquire, draw, generator.lock.release)))
+        calls: list[Callable[[], object]] = [generator.lock.acquire, draw, generator.lock.release]
+        list(map(methodcaller("__call__"), calls))
 
 
 def _run(recipe: Recipe, standing: Standing, curve: Floats, scores: list[float]) -> Run:

@@ -353,8 +353,8 @@ def _pace(
         )
         typical += trial.typical
         late_loss, usual_loss = late_loss + standing.late_loss, usual_loss + standing.usual_loss
-        # Where slopes keep to one side, as in a sorted table, predictions get an offset. The weights
-        # do not see it, and so still learn from all rows.
+        # Where slopes keep to one side, as in a sorted table, predictions get an offset. The
+        # weights do not see it, and so still learn from all rows.
         noise, standing.offset = (
             _SIGNIFICANT_BIAS * (standing.spread + flattest * figures.mean_weight),
             0.0,

@@ -1,0 +1,4 @@
+import pytest
+
+RESCUES = pytest.mark.filterwarnings("ignore::fastsgd.RescueWarning")
+"""Anywhere else, a rescue fails the test."""
