@@ -54,6 +54,7 @@ def main():
         options.k,
     ]
     command += ["-o", "python_files=bench_*.py", "--benchmark-quiet", f"--benchmark-json={raw}"]
+    command += ["-W", "ignore::fastsgd.RescueWarning"]  # an error in the tests
     command += [] if options.full or options.k else ["-m", "quick"]
     status = subprocess.run(command, env=environment).returncode
     if status > 1:
