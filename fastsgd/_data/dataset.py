@@ -47,6 +47,7 @@ ClassWeight = dict[object, float] | str | None
 ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
 _ROW_OVERHEAD_ENTRIES = 8
 _GOLDEN_RATIO = 0.6180339887498949
+_UNSEEN = 1e-6  # the spread presumed of a column that is constant in a sample, for its size
 _CANCELLED = 1e-4  # a variance that is less of the mean square is summed again, around the mean
 
 
@@ -138,6 +139,10 @@ class Summable(ABC):
 
     def sample(self, size: float) -> Self:
         """About so many rows; or all, if that is over half of them or they are not at hand."""
+        return self
+
+    def telling_sample(self, size: float) -> Self:
+        """The same, but rows that lie far out are likelier, and weigh that much less."""
         return self
 
     @property
@@ -232,6 +237,18 @@ class Dataset(Summable):
         chosen = ((strata + strata * _GOLDEN_RATIO % 1.0) * (self.n_rows / strata.size)).astype(int)
         return self.subset(self.row_numbers[chosen] if self.row_numbers.size else chosen)
 
+    def telling_sample(self, size: float) -> Self:
+        _, _, mean, variance = self.sample(size / 2).moments
+        # A row's scores under two random models of unit variance tell how far out it is.
+        signs = np.where(_scattered(2 * mean.size).reshape(-1, 2).T < 0.5, -1.0, 1.0)
+        spread = np.where(variance, np.sqrt(variance * mean.size), _UNSEEN * (abs(mean) + _UNSEEN))
+        probes = np.column_stack([signs / spread, np.einsum("ij,j", signs, -mean / spread)])
+        found = self.total(_far_rows, probes, size / self.n_rows)
+        chosen, chances = map(np.concatenate, zip(*found, strict=True))
+        given, weights = self.examples.weights, np.zeros(self.examples.rows.n_rows)
+        weights[chosen] = (given[chosen] if given.size else 1.0) * chosen.size / self.n_rows / chances
+        return self.subset(chosen)._changed(examples=self.examples._replace(weights=weights))
+
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
         """Without the columns that neither a row nor `also` uses, if they are many."""
         rows, columns = occupied_columns(self.examples.rows, also)
@@ -242,6 +259,22 @@ class Dataset(Summable):
         return self._changed(
             examples=examples, n_columns=rows.n_columns, columns=columns, _moments=[]
         )
+
+
+def _scattered(count: int) -> Floats:
+    """Numbers in [0, 1), the same on every call."""
+    return np.random.default_rng(count).random(count)
+
+
+def _far_rows(
+    examples: Examples, selection: Selection, probes: Floats, share: float
+) -> list[tuple[NDArray[np.integer], Floats]]:
+    """Some rows' numbers, and the chance that each had."""
+    first, second = np.square(sums.predictions(examples.rows, selection, probes)).T
+    chances = np.square(first + second + 2.0) * (share / 20)  # `share` on average, if normal
+    at = np.flatnonzero(~(_scattered(chances.size) >= chances))
+    numbers, places = selection.row_numbers, selection.start + at
+    return [(numbers[places] if numbers.size else places, np.fmin(chances[at], 1.0))]
 
 
 def _check_domain(examples: Examples, selection: Selection, loss: str, parameter: float) -> int:

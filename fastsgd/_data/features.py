@@ -154,8 +154,9 @@ def _converted(X: Any) -> AnyFloats:
             "DataFrame to fit, or one chunk at a time to partial_fit."
         )
     dtypes: DTypes = FLOATS
-    kinds = getattr(X, "dtypes", ()) if hasattr(X, "columns") else ()
-    if {str(kind).lower() for kind in kinds} == {"float32"}:
+    own = getattr(X, "dtypes", [None]) if hasattr(X, "columns") else [getattr(X, "dtype", None)]
+    kinds = {str(kind).lower() for kind in own}
+    if kinds == {"float32"}:
         dtypes = np.float32
     if isinstance(X, np.ndarray):
         if X.ndim == 2:
@@ -171,7 +172,7 @@ def _converted(X: Any) -> AnyFloats:
             raise
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"Column {column!r} of X is not numeric: {error}") from error
-    if getattr(getattr(X, "dtype", None), "kind", "O") in "mMO":
+    if not all(kind.startswith(("float", "int", "uint", "bool")) for kind in kinds):
         matrix = with_nan_for_nat(matrix)
     return np.require(matrix, requirements="A")
 

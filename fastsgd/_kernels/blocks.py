@@ -9,7 +9,7 @@ import numpy as np
 from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.losses import SHARP, loss_terms
 from fastsgd._kernels.penalties import shrink_factor
-from fastsgd._kernels.rows import Rows, is_dense, prefetch_distance, squared_norm
+from fastsgd._kernels.rows import Rows, is_dense, prefetch_distance, prefetch_row, squared_norm
 from fastsgd._kernels.schedules import Rule, decay, fill_decays
 from fastsgd._kernels.shuffle import RowNumbers
 from fastsgd._kernels.state import GROUP, RECENT, block_rows
@@ -155,6 +155,7 @@ def _read_rows(
         block.rows[at] = block.rows[GROUP]
     at = 0
     while at < count and block.rule == Rule.pa1.value:
+        prefetch_row(rows, item(order, min(at + block.distance, order.size - 1)))
         store(block.norms, at, squared_norm(rows, item(order, at)))
         at = opaque(at + 1)
 

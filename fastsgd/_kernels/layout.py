@@ -104,7 +104,8 @@ def gather_columns(rows: SparseRows, slots: Indices, dense: AnyFloats) -> None:
     for row in range(rows.n_rows):
         first, end = extent(rows, row)
         for entry in range(first, end):
-            if slot := item(slots, item(rows.columns, entry)):
+            slot = item(slots, item(rows.columns, entry))
+            if slot > 0:
                 dense[row, slot - 1] = item(rows.values, entry)
 
 

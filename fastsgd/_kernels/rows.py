@@ -110,13 +110,14 @@ def _prefetch_dense(rows: DenseRows, row: int) -> None:
 def _prefetch_sparse(rows: SparseRows, row: int) -> None:
     """Lengths are uneven, so a loop over a short row would be mispredicted."""
     first, end = extent(rows, row)
-    for offset in (0, _SHORT_ROW // 3, 2 * _SHORT_ROW // 3):
-        prefetch(rows.values, first + offset)
-    prefetch(rows.columns, first)
-    prefetch(rows.columns, first + 2 * _SHORT_ROW // 3)
+    last = first + max(padded(end - first), 2 * WIDEST) - 1  # whole vectors are waited for
+    for entry in (first, first + WIDEST, min(first + 2 * WIDEST, last), last):
+        prefetch(rows.values, entry)
+    for entry in (first, first + WIDEST, last):
+        prefetch(rows.columns, entry)
     if end - first > _SHORT_ROW:
-        prefetch_range(rows.values, first + _SHORT_ROW, end)
-        prefetch_range(rows.columns, first + _SHORT_ROW, end)
+        prefetch_range(rows.values, first + _SHORT_ROW, last)
+        prefetch_range(rows.columns, first + _SHORT_ROW, last)
 
 
 # Where a sparse row starts has to be known before it can be prefetched.
@@ -159,7 +160,8 @@ def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lane
     prefetch_row(rows, ahead)
     (entry, end), run = extent(rows, row), entry_run(lanes)
     total = filled(run, lanes)
-    if width(run) > 1 and entry + width(run) < rows.values.size:  # most rows then need no loop
+    # Where rows are mostly longer than a vector, two at once spare most of them the loop.
+    if width(run) > 1 and max(entry + width(run), rows.n_rows * width(run)) < rows.values.size:
         second = entry + width(run)
         total = _products(rows, entry, end, weights, lanes) + _products(
             rows, second, end, weights, lanes

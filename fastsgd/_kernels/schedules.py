@@ -1,6 +1,7 @@
 """Step sizes. Every schedule is rate / (steps so far + offset) ** power, and a rule that may then
 fit the step to the row."""
 
+import math
 from enum import IntEnum
 
 from fastsgd._simd.elementary import exp, log, polynomial
@@ -72,9 +73,7 @@ def _binomial_series(power: float) -> tuple[float, ...]:
 @inline
 def step_fraction(rule: int, rate: Real, loss: Real, squared_norm: float) -> Real:
     """A passive-aggressive step, as a multiple of the rate."""
-    size = (
-        minimum(rate, loss / squared_norm)
-        if rule == Rule.pa1
-        else loss / (squared_norm + 0.5 / rate)
-    )
-    return where(size > 0.0, size / rate, 0.0)
+    is_capped = rule == Rule.pa1
+    # The division does not wait for the loss.
+    fraction = loss * (1.0 / (rate * squared_norm + (0.0 if is_capped else 0.5)))
+    return where(fraction > 0.0, minimum(fraction, 1.0 if is_capped else math.inf), 0.0)

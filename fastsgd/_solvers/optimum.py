@@ -316,8 +316,11 @@ def minimise(
     if LOSSES[objective.loss].needs_classes and 4 * size < data.n_rows:  # enough of the rare class
         size /= math.sqrt(data.target_moments.variance + 1e-9)
     is_tall = 4 * size < data.n_rows and data.n_columns < WIDEST_FOR_HESSIAN and not is_rough
-    is_one_pass = objective.l1 and LOSSES[objective.loss].is_quadratic
-    part = data.sample(size) if is_tall and not is_one_pass else data
+    part = data
+    if is_tall and not LOSSES[objective.loss].is_quadratic:  # a few far rows may hold its curvature
+        part = data.telling_sample(size)
+    elif is_tall and not objective.l1:  # with L1, one pass over all rows is quicker
+        part = data.sample(size)
     if part is data or not part.moments.weight:
         search = Search(objective, data.moments)
     else:
