@@ -62,7 +62,8 @@ def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:
     if isinstance(X, np.ndarray):
         yield lambda: LinearRegression().fit(np.asfortranarray(X.repeat(20, axis=0)), y.repeat(20))
     else:
-        shuffled = X.data, X.indices[::-1] * (_WIDE // 4), X.indptr
+        spread = np.random.default_rng(0).permutation(_WIDE)[: X.nnz].astype(X.indices.dtype)
+        shuffled = X.data, spread, X.indptr
         yield partial(
             _classify, 1000 * sp.csr_array(shuffled, (len(y), _WIDE)), np.digitize(y, [-1, 1])
         )
@@ -72,6 +73,7 @@ def _classify(X: AnyFloats | sp.csr_array, labels: np.ndarray) -> None:
     """Raw columns take the safeguard down all its paths."""
     for loss in "hinge", "log_loss":
         SGDClassifier(loss, random_state=0).partial_fit(X, labels, [0, 1, 2])
+        SGDClassifier(loss, learning_rate="auto").fit(X, labels)
         model = SGDClassifier(loss, random_state=0).fit(X, labels).partial_fit(X, labels)
     model.predict_proba(X)
     model.sparsify().predict(X)

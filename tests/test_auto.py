@@ -1,13 +1,15 @@
 """learning_rate="auto", and the losses for counts, costs and quantiles."""
 
 import warnings
+from functools import partial
 
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import linear_model, metrics
+from scipy.optimize import linprog
+from sklearn import linear_model, metrics, svm
 from sklearn.model_selection import GridSearchCV
 
 from benchmarks import tables
@@ -172,3 +174,60 @@ def test_a_search_equals_grid_search(schedule):
     with warnings.catch_warnings(action="ignore", category=RescueWarning):
         ours, theirs = (cls(model, grid, cv=2).fit(X, y) for cls in (SGDSearchCV, GridSearchCV))
     assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)), atol=1e-6)
+
+
+def hinge_objective(X, signs, weights, coef, intercept, l1=0.0, l2=0.0):
+    losses = weights * class_loss("hinge", signs * (X @ coef + intercept))
+    return losses.mean() + l1 * abs(coef).sum() + l2 * coef @ coef / 2
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 1e-6])
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("number", [9, 10])
+def test_the_hinge_loss_on_text_reaches_libsvms_optimum(number, is_weighted, alpha):
+    task = tasks.text_tasks()[number]
+    X, signs = task.X[:1500].astype(float), 2.0 * task.y[:1500] - 1
+    weights = np.random.default_rng(0).uniform(0, 2, 1500) if is_weighted else np.ones(1500)
+    exact = svm.SVC(kernel="linear", C=1 / (alpha * 1500), tol=1e-4).fit(X, signs, weights)
+    ours = SGDClassifier(learning_rate="auto", alpha=alpha).fit(X, signs, sample_weight=weights)
+    value = partial(hinge_objective, X, signs, weights, l2=alpha)
+    constant = min(value(np.zeros(X.shape[1]), level) for level in (-1, 1))
+    optimum = value(exact.coef_.toarray()[0], exact.intercept_)
+    assert value(ours.coef_[0], ours.intercept_) - optimum < 0.005 * constant
+
+
+def test_the_hinge_loss_on_text_without_an_intercept_reaches_liblinears_optimum():
+    task = tasks.text_tasks()[9]
+    X, signs = task.X, 2.0 * task.y - 1
+    exact = svm.LinearSVC(loss="hinge", C=1e4 / len(signs), fit_intercept=False, random_state=0)
+    ours = SGDClassifier(learning_rate="auto", fit_intercept=False).fit(X, signs)
+    value = partial(hinge_objective, X, signs, 1.0, intercept=0.0, l2=1e-4)
+    assert ours.intercept_ == 0
+    assert value(ours.coef_[0]) - value(exact.fit(X, signs).coef_[0]) < 0.005 * value(
+        0 * ours.coef_[0]
+    )
+
+
+def test_the_hinge_loss_with_l1_on_text_reaches_the_linear_programme():
+    task = tasks.text_tasks()[9]
+    X, signs = task.X[:1500], 2.0 * task.y[:1500] - 1
+    signed = sp.diags_array(signs) @ sp.hstack([X, np.ones((1500, 1))])
+    costs = np.r_[[1e-4] * X.shape[1], 0]
+    exact = linprog(
+        np.r_[costs, costs, [1 / 1500] * 1500],
+        -sp.hstack([signed, -signed, sp.eye_array(1500)]),
+        -np.ones(1500),
+    )
+    ours = SGDClassifier(learning_rate="auto", penalty="l1").fit(X, signs)
+    value = hinge_objective(X, signs, 1.0, ours.coef_[0], ours.intercept_, l1=1e-4)
+    assert value - exact.fun < 0.005 * (1 - abs(signs.mean()))
+
+
+@pytest.mark.parametrize("loss", POWERS)
+def test_far_rows_cost_a_tall_table_no_further_passes(loss):
+    X, delay = tables.real("flights")
+    X, y = X[::3], delay[::3].clip(0) + 1
+    model = SGDRegressor(loss, alpha=1e-7, learning_rate="auto").fit(X, y)
+    scaled = tables.standardise(X)
+    assert model.score(X, y) > glm(POWERS[loss], scaled, y, 1e-7).score(scaled, y) - 0.005
+    assert model.n_iter_ <= 6

@@ -1,7 +1,9 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
@@ -78,3 +80,19 @@ def test_sparsified_models_predict_pickle_and_learn(small):
     assert_array_equal(sparse.predict(X), dense.predict(X))
     assert_array_equal(sparse.densify().predict(X[:1]), dense.predict(X[:1]))
     assert_array_equal(sparse.sparsify().partial_fit(X, y).coef_, dense.partial_fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csr_array.toarray])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_wide_sparsified_model_predicts_without_a_dense_copy(form, dtype):
+    generator, model = np.random.default_rng(0), SGDClassifier()
+    coef = sp.random_array((50, 2**16), density=0.002, rng=generator, dtype=dtype, format="csr")
+    model.coef_, model.intercept_, model.classes_ = coef, np.ones(50, dtype), np.arange(50)
+    X = sp.random_array((3, 2**16), density=0.01, rng=generator, dtype=dtype, format="csr")
+    rows = form(X)
+    assert_allclose(model.decision_function(rows), (X @ coef.T).toarray() + 1, rtol=1e-6)
+    tracemalloc.start()
+    model.decision_function(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50 * 2**16 * coef.dtype.itemsize / 4

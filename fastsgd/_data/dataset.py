@@ -246,7 +246,9 @@ class Dataset(Summable):
         found = self.total(_far_rows, probes, size / self.n_rows)
         chosen, chances = map(np.concatenate, zip(*found, strict=True))
         given, weights = self.examples.weights, np.zeros(self.examples.rows.n_rows)
-        weights[chosen] = (given[chosen] if given.size else 1.0) * chosen.size / self.n_rows / chances
+        weights[chosen] = (
+            (given[chosen] if given.size else 1.0) * chosen.size / self.n_rows / chances
+        )
         return self.subset(chosen)._changed(examples=self.examples._replace(weights=weights))
 
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:

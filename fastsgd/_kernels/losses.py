@@ -38,6 +38,11 @@ class Loss(NamedTuple):
     metric: tuple[str, str] | None = None
     solved_as: int | None = None  # for a loss whose own optimum is useless
 
+    @property
+    def is_margin(self) -> bool:
+        """It charges in proportion to how far a row is inside a margin."""
+        return self.has_corner and self.needs_classes
+
 
 LOSSES: list[Loss] = []
 """Indexed by the codes that kernels know the losses by."""

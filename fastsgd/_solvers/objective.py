@@ -86,7 +86,7 @@ def _best_constant(data: Summable, loss: int, epsilon: float) -> Constant:
         return data.total(loss_sums, loss, epsilon, np.array((intercept,)), threaded=False)
 
     options = [record.link(mean)]
-    if record.has_corner and record.needs_classes:
+    if record.is_margin:
         options = [math.copysign(1.0, mean)]
     elif (
         record.has_corner

@@ -19,6 +19,7 @@ from fastsgd._kernels.losses import LOSSES, Rounding
 from fastsgd._kernels.matrices import newton_direction
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.loads import Floats
+from fastsgd._solvers.dual import dual_optimum
 from fastsgd._solvers.objective import Objective
 from fastsgd._threads import BLOCK_ENTRIES, check_cancelled
 
@@ -261,7 +262,7 @@ class Search:
         )
         for stage in range(first, 1 if is_rough else len(shares)):
             share = shares[stage]
-            if stage > first and record.has_corner and record.needs_classes:
+            if stage > first and record.is_margin:
                 # With a rare class the optimum may be the constant. Weights then shrink with the
                 # rounding, and only their direction, which ranks the rows, is left to preserve.
                 shrunk = flat + (theta - flat) * (share / shares[stage - 1])
@@ -270,7 +271,7 @@ class Search:
             needed = max(
                 tolerance or _TOLERANCE, _ROUGH_TOLERANCE * (1.0 if is_rough else min(share, 1.0))
             )
-            for progress in self.descend(theta, share):
+            for steps, progress in enumerate(self.descend(theta, share)):
                 if start is theta and not progress.value < 2 * constant.value and fixed is None:
                     return self.minimum(
                         tolerance, is_rough
@@ -281,9 +282,21 @@ class Search:
                 )
                 self.values.append(progress.value)
                 left = progress.expected_gain / constant.value
+                if tolerance:  # a slow descent hides what is left
+                    left = max(left, self._recent_gain(steps))
                 if not left > (_FINE_TOLERANCE if is_fine else needed) or progress.value < floor:
                     break
         return self._with_zeros(theta) if objective.l1 and not is_rough else theta
+
+    def _recent_gain(self, steps: int) -> float:
+        """Of the last third or quarter of all steps; infinite until this stage has had so many."""
+        objective, latest = self._objective, self.values[-1]
+        is_margin = LOSSES[objective.loss].is_margin
+        part = 3 if is_margin and not self._factor.size else 4
+        span = max(len(self.values) // part, 2 * is_margin)
+        if steps < span:
+            return math.inf
+        return (self.values[-1 - span] - latest) / max(objective.constant.value, latest)
 
     def _shares(self, fineness: float) -> list[float]:
         objective, record = self._objective, LOSSES[self._objective.loss]
@@ -291,7 +304,7 @@ class Search:
             return [0.0]
         widest, narrowest = _WIDEST_SHARE, _NARROWEST_SHARE * max(fineness, 1e-3)
         narrowest = min(narrowest, _NARROWEST_L1_SHARE) if objective.l1 else narrowest
-        if record.has_corner and record.needs_classes:  # however rare a class, margins are ±1
+        if record.is_margin:  # however rare a class, margins are ±1
             widest = 2.0 / objective.constant.typical_error
         count = max(round(math.log(widest / narrowest, _NARROWING)), 1)
         return [widest * (narrowest / widest) ** (stage / count) for stage in range(count + 1)]
@@ -312,6 +325,10 @@ def minimise(
     a fit fell far short. A tall table is first solved on a sample.
     """
     data, start = objective.data, None
+    if data.n_columns >= WIDEST_FOR_HESSIAN and not is_rough:
+        theta = dual_optimum(objective, tolerance or _TOLERANCE)
+        if theta is not None:
+            return theta, [objective.value(theta)]
     size = float(max(_SAMPLED_ROWS_PER_COLUMN * data.n_columns, _FEWEST_SAMPLED_ROWS))
     if LOSSES[objective.loss].needs_classes and 4 * size < data.n_rows:  # enough of the rare class
         size /= math.sqrt(data.target_moments.variance + 1e-9)
