@@ -29,10 +29,8 @@ def test_speed(benchmark, pytestconfig, case):
         for side, (elapsed, result) in benchmark.pedantic(race, (contest.sides, seconds)).items()
     }
     benchmark.extra_info.update(vars(case.group), case=case.name, sides=sides)
-    ours, theirs = (
-        sides[OURS],
-        min(own["quality"] for side, own in sides.items() if side.startswith(PEER)),
-    )
+    ours = sides[OURS]
+    theirs = min(own["quality"] for side, own in sides.items() if side.startswith(PEER))
     assert contest.may_rescue or not ours["rescued"]
     assert ours["quality"] >= theirs - contest.tolerance
     assert contest.at_least or ours["rescued"] or ours["quality"] <= theirs + contest.tolerance

@@ -24,7 +24,9 @@ SMALL_CALLS = Group(
     "Small calls", SKLEARN, "Each case is 300 calls on a stream that has seen 5,000 rows."
 )
 CHUNKS = Group("partial_fit in large chunks", SKLEARN)
-TEXT_CHUNKS = Group("partial_fit on hashed text", SKLEARN)
+TEXT_CHUNKS = Group(
+    "partial_fit on hashed text", SKLEARN, "Each case is up to 50 calls on a new model."
+)
 RESCUED_STREAMS = Group("partial_fit after a rescue", "scikit-learn on the same rows, standardised")
 PREDICT = Group("predict and score, large", SKLEARN)
 TEXTBOOK_SGD = Group("LinearRegression.fit_sgd", NUMPY)
@@ -170,10 +172,8 @@ def small_calls(
 def _river_calls(call, X, y):
     from river.linear_model import LinearRegression
 
-    model, examples = (
-        LinearRegression(),
-        list(zip(map(dict, map(enumerate, X.tolist())), y.tolist(), strict=True)),
-    )
+    model = LinearRegression()
+    examples = list(zip(map(dict, map(enumerate, X.tolist())), y.tolist(), strict=True))
     for example in examples[:5000]:
         model.learn_one(*example)
 
@@ -213,7 +213,7 @@ def chunks(source, n_rows):
 
 def text_chunks(number, n_rows, **settings):
     (X, y), _ = tasks.text_tasks()[number].split()
-    X, y = X[: 10 * n_rows], y[: 10 * n_rows]
+    X, y = X[: 50 * n_rows], y[: 50 * n_rows]
     sides = _streams(
         dict.fromkeys(LIBRARIES, X), y, n_rows, tasks.text_tasks()[number].y.max() + 1, **settings
     )
@@ -316,7 +316,7 @@ FURTHER_GRID = [
     (20_000, 300),
     (3_000_000, 23),
 ]
-MEDIUM, WIDE = (100_000, 20), (20_000, 200)
+MEDIUM, WIDE, TALL = (100_000, 20), (20_000, 200), (1_000_000, 20)
 CLASSIFIER = {"name": "SGDClassifier", "n_classes": 2}
 OPTION_FAMILIES = {
     "elastic net": {"penalty": "elasticnet"},
@@ -448,9 +448,7 @@ def _call_cases():
             partial(small_calls, "predict_proba", shape, **logistic),
         )
     for n_rows in 1000, 10_000:
-        yield Case(
-            CHUNKS, f"{label(MEDIUM)}, {n_rows:,} rows each", partial(chunks, MEDIUM, n_rows)
-        )
+        yield Case(CHUNKS, f"{label(TALL)}, {n_rows:,} rows each", partial(chunks, TALL, n_rows))
     for number, n_rows in (0, 100), (0, 1000), (3, 100), (3, 1000):
         for family, settings in PENALTIES.items():
             name = f"{CORPORA[number]}, {family}, {n_rows:,} rows each"

@@ -212,7 +212,7 @@ class SGDEstimator(LinearModel):
             data = data.occupied(ALL_COLUMNS if is_cold else np.flatnonzero(coefs.any(axis=0)))
         if len(every) > 1 or is_warm:
             coefs, intercepts = np.tile(coefs, (len(every), 1)), np.tile(intercepts, len(every))
-        models = new_models(coefs, intercepts, any([each.average for each in every]))  # noqa: C419
+        models = new_models(coefs, intercepts, any([each.average for each in every]))
 
         recipes = [recipe_for(each, data.is_sparse) for each in every]
         data.require_domain(LOSSES[recipes[0].loss], recipes[0].epsilon)
@@ -262,12 +262,12 @@ class SGDEstimator(LinearModel):
             models, runs = copied(models, own), runs[own]
         is_guarded = settings.safeguard and settings.learning_rate != "auto"
         choices = self._choices(settings, counts_budget=True) if is_guarded else None
-        if not choices and any([run.is_ruined for run in runs]):  # noqa: C419
+        if not choices and any([run.is_ruined for run in runs]):
             raise notices.overflow_error(runs)
         rescued = guard(data, recipe, models, runs, choices, plan.held_out) if choices else []
         excused = rescued if choices and choices.has_default_steps else ()
         if recipe.tol >= 0 and any(
-            [run.status == _OUT_OF_EPOCHS for k, run in enumerate(runs) if k not in excused]  # noqa: C419
+            [run.status == _OUT_OF_EPOCHS for k, run in enumerate(runs) if k not in excused]
         ):
             warn(_messages.OUT_OF_EPOCHS, ConvergenceWarning)
 

@@ -135,10 +135,8 @@ def d_squared(
             f"y has the shape {targets.shape}, but the model predicts {predicted.shape}."
         )
     require_domain(targets, loss, parameter)
-    (name, keyword), columns = (
-        loss.metric,
-        (each.reshape(len(each), -1).T for each in (targets, predicted)),
-    )
+    name, keyword = loss.metric
+    columns = (each.reshape(len(each), -1).T for each in (targets, predicted))
     options = {
         keyword: parameter,
         "sample_weight": None

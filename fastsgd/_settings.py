@@ -94,11 +94,9 @@ def check_combination(settings: Settings, has_classes: bool) -> None:
 def recipe_for(settings: Settings, is_sparse: bool) -> Recipe:
     penalty, tol, schedule = settings.penalty, settings.tol, settings.learning_rate
     loss, alpha = CODES[settings.loss], float(settings.nu or settings.alpha)
-    rate, offset, power = (
-        float(settings.eta0),
-        1.0,
-        float(settings.power_t) * (schedule == "invscaling"),
-    )
+    rate = float(settings.eta0)
+    offset = 1.0
+    power = float(settings.power_t) * (schedule == "invscaling")
     if schedule == "optimal":
         rate, offset, power = 1 / alpha, 1 / (alpha * math.sqrt(1 / math.sqrt(alpha))), 1.0
     l1_share = float(settings.l1_ratio or 0.0 if penalty == "elasticnet" else penalty == "l1")

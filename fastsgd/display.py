@@ -52,11 +52,9 @@ class LossCurveDisplay:
                 "Plotting needs matplotlib, which is in fastsgd's 'plot' extra."
             ) from error
         self.ax_ = pyplot.subplots(layout="constrained")[1] if ax is None else ax
-        self.figure_, self.score_ax_, name = (
-            self.ax_.figure,
-            None,
-            name or self.name or "training loss",
-        )
+        self.figure_ = self.ax_.figure
+        self.score_ax_ = None
+        name = name or self.name or "training loss"
         self.lines_ = _draw(self.ax_, self.loss_curve, name, line_options)
         self.ax_.set(xlabel="Epoch", ylabel="Training loss")
         self.ax_.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))

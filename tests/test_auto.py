@@ -147,10 +147,8 @@ def test_a_named_schedule_runs_in_the_ordinary_loop(small):
 @pytest.mark.parametrize("standardised", [False, True])
 def test_a_named_schedule_that_blows_up_is_rescued(call, standardised):
     X, y = visits()
-    X, model = (
-        tables.standardise(X) if standardised else X,
-        SGDRegressor("poisson", learning_rate="constant", random_state=0),
-    )
+    X = tables.standardise(X) if standardised else X
+    model = SGDRegressor("poisson", learning_rate="constant", random_state=0)
     with pytest.warns(RescueWarning, match="auto"):
         assert call(model, X, 100 * y).score(X, 100 * y) > 0.1
 

@@ -176,7 +176,7 @@ def _in_file_order(results):
             **{f"beats {side}": f"{wins.mean():.0%}" for side, wins in beats.items()},
             "beats both": f"{(beats[RIVER] & beats[WABBIT]).mean():.0%}",
             f"median quality: {OURS} / {RIVER} / {WABBIT}": " / ".join(
-                f"{results[side].median():.3f}" for side in (OURS, RIVER, WABBIT)
+                f"{results[side].median():.3g}" for side in (OURS, RIVER, WABBIT)
             ),
         }
     )

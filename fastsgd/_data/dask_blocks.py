@@ -200,10 +200,8 @@ def map_method(estimator: Any, name: str, X: Any) -> Any:
     header, unnamed = _header(X), copy.deepcopy(estimator)
     estimator._check_names(np.empty((0, 0)) if header is None else header)
     vars(unnamed).pop("feature_names_in_", None)
-    X, method = (
-        _in_row_blocks(X if header is None else _frame_values(X), with_sizes=False),
-        getattr(unnamed, name),
-    )
+    X = _in_row_blocks(X if header is None else _frame_values(X), with_sizes=False)
+    method = getattr(unnamed, name)
     empty = method(np.zeros((1, X.shape[1]), X.dtype))[:0]
     shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
     return X.map_blocks(partial(_apply, method, empty), meta=empty, dtype=empty.dtype, **shape)

@@ -212,11 +212,9 @@ class Dataset(Summable):
     def with_chunk(self, rows: Rows, targets: Floats, weights: Floats) -> Self:
         """Other rows, with the same names and classes."""
         other = type(self)(rows, targets, weights)
-        other.names, other.classes, other.class_weights = (
-            self.names,
-            self.classes,
-            self.class_weights,
-        )
+        other.names = self.names
+        other.classes = self.classes
+        other.class_weights = self.class_weights
         return other
 
     def emptied(self) -> Self:

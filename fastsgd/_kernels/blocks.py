@@ -179,10 +179,8 @@ def tally_block(
         own, is_row = at * lanes, ramp(run) + at < count
         weight = where(is_row, load(block.weights, at, run), 0.0)
         target, prediction = load(block.targets, own, like), load(block.predictions, own, like)
-        slope, scale = (
-            where(is_row, load(block.slopes, own, like), 0.0),
-            load(block.scales, own, like),
-        )
+        slope = where(is_row, load(block.slopes, own, like), 0.0)
+        scale = load(block.scales, own, like)
         moves = load(block.charges, own, like) + slope * load(block.intercept_gains, own, like)
         after = intercept - running_sum(where(is_row, moves, 0.0), zero)
         before = shifted(after, intercept, zero)
@@ -240,10 +238,8 @@ def _measure(
 ) -> None:
     """Note how far a step can throw a row's prediction, and keep the stream's figures."""
     is_row, lanes = ramp(weight) + at < count, state.scale.size
-    norm, square = (
-        where(is_row, load(block.norms, at, weight), 0.0),
-        where(is_row, target * target, 0.0),
-    )
+    norm = where(is_row, load(block.norms, at, weight), 0.0)
+    square = where(is_row, target * target, 0.0)
     add(state.input_check, norm + square)
     norm, square = filled(value, where(weight != 0.0, norm, 0.0)), where(weight != 0.0, square, 0.0)
     reach = weight * (norm + item(state.intercept_rate, 0))

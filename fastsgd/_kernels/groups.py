@@ -100,11 +100,9 @@ def _sweep(
     moves: bool,
 ) -> tuple[Real, ...]:
     values, n_columns, z, column = rows.values, rows.n_columns, negative(column_run(0.0)), 0
-    old, new, later = (
-        _starts(block, at - GROUP),
-        _starts(block, at),
-        _starts(block, at + block.distance),
-    )
+    old = _starts(block, at - GROUP)
+    new = _starts(block, at)
+    later = _starts(block, at + block.distance)
     undoing = _scaled((-steps[0], -steps[1], -steps[2], -steps[3]), block.masses, at)
     sums = z, z, z, z, z, z, z, z, z, z, z, z, z, z
     while column + width(z) < n_columns:

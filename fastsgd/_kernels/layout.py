@@ -90,10 +90,8 @@ def rank_columns(
     """Number each column by the marked ones below it, and list those."""
     for entry in range(columns.size):
         column = np.uint64(item(columns, entry))
-        word, below = (
-            column >> np.uint64(6),
-            (np.uint64(1) << (column & np.uint64(63))) - np.uint64(1),
-        )
+        word = column >> np.uint64(6)
+        below = (np.uint64(1) << (column & np.uint64(63))) - np.uint64(1)
         rank = np.uint64(marked_before[word]) + count_bits(marks[word] & below)
         ranks[np.uint64(entry)], distinct[rank] = rank, column
 

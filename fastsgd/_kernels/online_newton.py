@@ -154,10 +154,8 @@ def learn_scale_free(
         if figures.own_rows < _PACE_EVERY**2 or position % _PACE_EVERY == _PACE_EVERY - 1:
             pace = _pace(rows, steps + position, method, trials, models, metric)
 
-        leverage, by_intercept = (
-            aim(rows, row, metric),
-            method.has_intercept / (figures.mass + 1e-9),
-        )
+        leverage = aim(rows, row, metric)
+        by_intercept = method.has_intercept / (figures.mass + 1e-9)
         # A chosen step that is too small to move plain SGD does not move this learner either.
         reach = pace.rate * figures.rows * (squared_norm(rows, row) + 1.0) if pace.rate else 1.0
         for k in range(trials.size):
@@ -355,10 +353,8 @@ def _pace(
         late_loss, usual_loss = late_loss + standing.late_loss, usual_loss + standing.usual_loss
         # Where slopes keep to one side, as in a sorted table, predictions get an offset. The
         # weights do not see it, and so still learn from all rows.
-        noise, standing.offset = (
-            _SIGNIFICANT_BIAS * (standing.spread + flattest * figures.mean_weight),
-            0.0,
-        )
+        noise = _SIGNIFICANT_BIAS * (standing.spread + flattest * figures.mean_weight)
+        standing.offset = 0.0
         if standing.bias**2 > noise and standing.brake > 0.0 and method.has_intercept:
             standing.offset = (noise / standing.bias - standing.bias) / standing.brake
     drift = min(max(late_loss / (usual_loss + 1e-300) - _DRIFTED_LOSS, 0.0), 1.0)

@@ -113,10 +113,8 @@ def _sweep_at(
     (product, squares, magnitudes), run = sums, column_run(move.step)
     prefetch(rows.values, starts[2] + column)
     x = load_up_to(rows.values, starts[0] + column, left, run)
-    following, at = (
-        load_up_to(rows.values, starts[1] + column, left, run),
-        column * width(move.step),
-    )
+    following = load_up_to(rows.values, starts[1] + column, left, run)
+    at = column * width(move.step)
     before = received = load(stored, at, product)
     if l1_received is not None:
         received = load(l1_received, at, product)
@@ -135,11 +133,9 @@ def _sweep_at(
 def _dense_sweep(
     rows: DenseRows, at: int, step: Real, weights: Weights, state: Record, block: Record
 ) -> Real:
-    lanes, n_columns, (stored, l1_received, history, _, _) = (
-        filled(step, 0.0),
-        rows.n_columns,
-        weights,
-    )
+    lanes = filled(step, 0.0)
+    n_columns = rows.n_columns
+    stored, l1_received, history, _, _ = weights
     move, run = _move_before(at, step, block), column_run(lanes)
     starts = move.row, item(block.rows, GROUP + at), item(block.rows, GROUP + at + block.distance)
     zero, column = filled(run, lanes), 0

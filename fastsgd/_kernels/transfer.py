@@ -17,7 +17,7 @@ from fastsgd._kernels.state import Models, Oddity, Results, Status, Weights
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import AnyFloats, Floats, Record, Records, get, item, load, put, store
 from fastsgd._simd.runs import collapse, column_run, highest
-from fastsgd._simd.vectors import Real, anywhere, filled, opaque, width
+from fastsgd._simd.vectors import Real, absolute, anywhere, filled, opaque, width
 
 ITERATE, MEAN = 0, 1
 _ROWS_FOR_TYPICAL = 20  # before so many, no row counts as unusual
@@ -196,10 +196,8 @@ def collect(
         store(state.status, lane, standing.status)
 
     before, steps = models.standings[int(item(state.model, lane))], item(state.steps, lane)
-    standing.epochs, standing.overshoot = (
-        state.epoch,
-        _largest(get(state.overshoot), state.overshoot, state, lane),
-    )
+    standing.epochs = state.epoch
+    standing.overshoot = _largest(get(state.overshoot), state.overshoot, state, lane)
     if state.epoch > 1:
         rate *= decay(steps + item(state.offset, lane), item(state.power, lane))
     standing.final_overshoot = (
@@ -209,10 +207,8 @@ def collect(
     )
     standing.steps, standing.steps_behind = steps, before.steps_behind
     standing.averaged = item(state.averaged, lane)
-    standing.recent_loss, standing.recent_weight = (
-        _total(get(state.recent_loss), state.recent_loss, state, lane),
-        _total(get(state.recent_weight), state.recent_weight, state, lane),
-    )
+    standing.recent_loss = _total(get(state.recent_loss), state.recent_loss, state, lane)
+    standing.recent_weight = _total(get(state.recent_weight), state.recent_weight, state, lane)
     standing.rows_seen = before.rows_seen + state.rows_counted
     standing.norm_sum = before.norm_sum + _total(get(state.norm_sum), state.norm_sum, state, lane)
     standing.square_sum = before.square_sum + _total(
@@ -234,10 +230,8 @@ def _typical(
 
 @inline
 def _note_oddities(state: Record, lane: int, before: Record, now: Record) -> None:
-    norm, square = (
-        _largest(get(state.largest_norm), state.largest_norm, state, lane),
-        _largest(get(state.largest_square), state.largest_square, state, lane),
-    )
+    norm = _largest(get(state.largest_norm), state.largest_norm, state, lane)
+    square = _largest(get(state.largest_square), state.largest_square, state, lane)
     now.norm_limit = math.inf
     if now.overshoot > 2.0:
         now.norm_limit = _typical(before, before.norm_sum, now, now.norm_sum, norm)
@@ -262,35 +256,41 @@ def _scatter(theta: Floats, columns: NDArray[np.intp], count: int, target: AnyFl
 
 
 @inline
-def _has_weights(values: AnyFloats, at: int, count: int) -> bool:
+def _shrink_at(
+    hidden: Floats | None,
+    model: int,
+    coef: AnyFloats,
+    shares: tuple[float, float, float],
+    at: int,
+    like: Real,
+) -> None:
     """Most of a hashed model is zero, and reading it is quicker than writing it."""
-    return at + width(column_run(0.0)) > count or anywhere(load(values, at, column_run(0.0)) != 0.0)
+    shrink, of_iterate, of_mean = shares
+    if hidden is not None:
+        iterates, means = hidden[model, ITERATE], hidden[model, MEAN]
+        iterate, mean = load(iterates, at, like), load(means, at, like)
+        if anywhere(absolute(iterate) + absolute(mean) != 0.0):
+            store(iterates, at, shrink * iterate)
+            store(means, at, of_mean * mean + of_iterate * iterate)
+            store(coef, at, load(means, at, like))
+    elif anywhere(load(coef, at, like) != 0.0):
+        store(coef, at, shrink * load(coef, at, like))
 
 
 @inline
-def _sweep(
+def _shrink(
     hidden: Floats | None, model: int, coef: AnyFloats, factors: Floats, kept: float
 ) -> None:
     """Give every column what the untouched one got. `kept` is the old mean's share of the new."""
-    shrink, run = factors[ITERATE], width(column_run(0.0))
-    for at in range(0, coef.size if hidden is not None or shrink != 1.0 else 0, run):
-        column, end = at, min(at + run, coef.size)
-        if hidden is not None:
-            iterate, mean = hidden[model, ITERATE], hidden[model, MEAN]
-            if _has_weights(iterate, at, coef.size) or _has_weights(mean, at, coef.size):
-                while column < end:
-                    value = kept * item(mean, column) + factors[MEAN] * item(iterate, column)
-                    store(mean, column, value)
-                    store(coef, column, value)
-                    store(iterate, column, shrink * item(iterate, column))
-                    column = opaque(column + 1)
-        elif _has_weights(coef, at, coef.size):
-            if end == at + run:
-                store(coef, at, shrink * load(coef, at, column_run(0.0)))
-                continue
-            while column < end:
-                store(coef, column, shrink * item(coef, column))
-                column = opaque(column + 1)
+    shares, run, at = (factors[ITERATE], factors[-1], kept), column_run(0.0), 0
+    if hidden is None and factors[ITERATE] == 1.0:
+        return
+    while at + width(run) <= coef.size:
+        _shrink_at(hidden, model, coef, shares, at, run)
+        at = opaque(at + width(run))
+    while at < coef.size:
+        _shrink_at(hidden, model, coef, shares, at, 0.0)
+        at = opaque(at + 1)
 
 
 @inline
@@ -313,7 +313,7 @@ def publish(columns: NDArray[np.intp], results: Results, states: Records, models
             coef, published = models.coefs[model], thetas[len(thetas) - 1]
             if count < published.size - 1:
                 kept = item(state.averaged_before, lane) / max(standing.averaged, 1.0)
-                _sweep(models.hidden, model, coef, thetas[:, count], kept)
+                _shrink(models.hidden, model, coef, thetas[:, count], kept)
             _scatter(published, columns, count, coef)
             _publish_hidden(models.hidden, model, thetas, columns, count)
             models.intercepts[model] = published[-1]

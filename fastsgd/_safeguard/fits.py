@@ -46,7 +46,7 @@ def guard(
         own = runs[numbers[0] : numbers[-1] + 1]
         is_finished = _is_finished(own, choices)
         # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
-        if not (is_finished or any([run.overshot or run.is_ruined for run in own])):  # noqa: C419
+        if not (is_finished or any([run.overshot or run.is_ruined for run in own])):
             continue
         thetas: ThetaList = Thetas(models, numbers, data.columns)
         thetas = [*thetas] if len(roles) * data.n_columns < BLOCK_ENTRIES / 4 else thetas

@@ -89,10 +89,8 @@ def load(typing: Any, array: Any, offset: Any, like: Any) -> Any:
 
 def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
     dtype, available = signature.args[0].dtype, values[2]
-    zeros, size = (
-        ir.Constant(ir.VectorType(context.get_data_type(dtype), count), None),
-        dtype.bitwidth // 8,
-    )
+    zeros = ir.Constant(ir.VectorType(context.get_data_type(dtype), count), None)
+    size = dtype.bitwidth // 8
     used = call_llvm(builder, "llvm.smin.i64", INT64, [available, INT64(count)])
     touched = call_llvm(builder, "llvm.smax.i64", INT64, [used, INT64(1)])
     pointer = _pointer(context, builder, signature, values, count, touched)

@@ -1,4 +1,4 @@
-"""The optimum of a margin loss on text, where a rounded corner leaves Newton's method too little."""
+"""The optimum of a margin loss on text, where descent on a rounded corner is slow."""
 
 import math
 

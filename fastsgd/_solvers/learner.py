@@ -91,13 +91,11 @@ class Learner:
         self._lanes = LANES if len(passes[0]) > 1 else 1
         block = BLOCK_DTYPES[self._lanes]
         self._blocks = aligned_zeros(block.itemsize // 8).view(block)
-        self._has_l1 = any([recipe.l1 for members in passes for recipe, _ in members])  # noqa: C419
+        self._has_l1 = any([recipe.l1 for members in passes for recipe, _ in members])
         self._is_one_epoch = passes[0][0][0].max_epochs == 1 and self._lanes == 1
         n_models = sum(map(len, passes))
-        self.standings, self.curves = (
-            np.zeros(n_models, STANDING),
-            np.empty((n_models, curve_length)),
-        )
+        self.standings = np.zeros(n_models, STANDING)
+        self.curves = np.empty((n_models, curve_length))
         self._seeds, self._most_rows, self._n_columns = self.states["seed"], 0, 0
 
     def reseed(self, seeds: Sequence[int]) -> None:

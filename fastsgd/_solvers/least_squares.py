@@ -52,10 +52,8 @@ def _centre_and_scale(data: Dataset) -> tuple[Floats, Floats]:
     mean, lowest, highest = np.zeros(data.n_columns + 1), np.array(np.inf), np.array(-np.inf)
     for _, block in sums.dense_blocks(data.examples.rows, data.selection, mean[:-1].copy()):
         mean += block.sum(axis=0) / data.n_rows
-        lowest, highest = (
-            np.minimum(lowest, block.min(axis=0)),
-            np.maximum(highest, block.max(axis=0)),
-        )
+        lowest = np.minimum(lowest, block.min(axis=0))
+        highest = np.maximum(highest, block.max(axis=0))
     ranges = np.subtract(highest, lowest)
     # A column that varies only by rounding is constant, and is left out.
     factors = np.divide(1.0, ranges, out=np.zeros_like(mean), where=ranges > 1e-15 * np.abs(mean))

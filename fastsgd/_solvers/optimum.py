@@ -178,10 +178,8 @@ class Search:
             if offsets.size and objective.l1 and LOSSES[objective.loss].is_quadratic:
                 self._expansion = theta, sums._replace(hessian=sums.hessian.copy())
             return sums
-        sums, part = (
-            objective.sums(theta, rounding, True),
-            self._sample.sums(theta, rounding, True, offsets),
-        )
+        sums = objective.sums(theta, rounding, True)
+        part = self._sample.sums(theta, rounding, True, offsets)
         hessian = part.hessian * (sums.weight / part.weight)
         # One row's worth of each column keeps those in check that the sample has hardly seen.
         hessian[:: offsets.size + 1][: theta.size - 1] += self._variance * (
@@ -276,10 +274,8 @@ class Search:
                     return self.minimum(
                         tolerance, is_rough
                     )  # it goes wild on rows that it has not seen
-                theta, is_fine = (
-                    progress.theta,
-                    is_cheap and progress.knows_hessian and not tolerance,
-                )
+                theta = progress.theta
+                is_fine = is_cheap and progress.knows_hessian and not tolerance
                 self.values.append(progress.value)
                 left = progress.expected_gain / constant.value
                 if tolerance:  # a slow descent hides what is left
