@@ -6,6 +6,7 @@ import pytest
 
 from fastsgd import SGDClassifier, SGDRegressor
 from fastsgd._kernels.epochs import learn
+from tests.marks import RESCUES
 from tests.processes import ROOT, output_of, run_python, start_python
 
 pytestmark = pytest.mark.xdist_group("cache")
@@ -105,6 +106,7 @@ def test_importing_compiles_nothing(tmp_path):
     assert run_python(script, NUMBA_CACHE_DIR=tmp_path) == "0"
 
 
+@RESCUES
 def test_losses_schedules_and_numbers_share_one_compiled_loop(small):
     X, y = small
     SGDRegressor().fit(X, y)

@@ -28,7 +28,9 @@ NUMBERS = {"alpha": [1e-5, 1e-3, 0.1, 1.0], "eta0": [0.001, 0.01, 0.03], "power_
 
 def assert_like_grid_search(estimator, grid, X, y, fit_options=None, **options):
     ours, theirs = (
-        cls(estimator, grid, **{"cv": 3, **options}).fit(X, y, **fit_options or {})
+        cls(estimator, grid, **{"cv": 3, "error_score": "raise", **options}).fit(
+            X, y, **fit_options or {}
+        )
         for cls in (SGDSearchCV, GridSearchCV)
     )
     assert list(ours.cv_results_) == list(theirs.cv_results_)
@@ -65,6 +67,7 @@ def assert_like_grid_search(estimator, grid, X, y, fit_options=None, **options):
         ],
     ],
 )
+@RESCUES
 def test_regression(grid, container):
     assert_like_grid_search(
         SGDRegressor(random_state=0), grid, container(X), Y, return_train_score=True
@@ -73,6 +76,7 @@ def test_regression(grid, container):
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("n_classes", [2, 3])
+@RESCUES
 def test_classification(n_classes, container):
     grid = {
         "alpha": [1e-3, 1e-2, 0.1],
@@ -105,10 +109,12 @@ def test_several_targets():
         {"refit": lambda results: 5},
     ],
 )
+@RESCUES
 def test_scoring_and_refit(options):
     assert_like_grid_search(SGDRegressor(random_state=0), NUMBERS, X, Y, **options)
 
 
+@RESCUES
 def test_groups_and_weights():
     options = {"groups": np.arange(600) % 7, "sample_weight": np.linspace(0.1, 2, 600)}
     assert_like_grid_search(SGDRegressor(random_state=0), NUMBERS, X, Y, options, cv=GroupKFold(3))
@@ -121,6 +127,7 @@ def test_over_a_pipeline():
     )
 
 
+@RESCUES
 def test_as_the_last_step_of_a_pipeline():
     ours, theirs = (
         cross_val_score(
@@ -134,7 +141,9 @@ def test_as_the_last_step_of_a_pipeline():
 def test_a_bad_candidate_fails_alone():
     grid = {"alpha": [-1.0, 0.01, 0.1, 1.0]}
     with pytest.warns((FitFailedWarning, UserWarning)):
-        search = assert_like_grid_search(SGDRegressor(random_state=0), grid, X, Y)
+        search = assert_like_grid_search(
+            SGDRegressor(random_state=0), grid, X, Y, error_score=np.nan
+        )
     with (
         pytest.warns(FitFailedWarning, match="fits failed"),
         pytest.warns(UserWarning, match="non-finite"),
@@ -180,6 +189,7 @@ def test_memory_does_not_grow_with_the_grid():
 
 
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, np.ndarray.tolist])
+@RESCUES
 def test_folds_given_as_masks(container):
     mask = np.arange(600) % 4 > 0
     search = SGDSearchCV(SGDRegressor(random_state=0), NUMBERS, cv=[(mask, ~mask)])

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.metrics import log_loss
 
-from benchmarks.real import streams, tasks
-from benchmarks.real.quality import SHORT
+from benchmarks.real import exact, streams, tasks
+from benchmarks.real.quality import SHORT, measures, scores_of
 from fastsgd import RescueWarning, SGDClassifier, SGDRegressor
 from tests.marks import RESCUES
 from tests.test_streaming import stream
@@ -36,12 +36,28 @@ def rescued(**settings):
 
 @pytest.mark.filterwarnings("ignore:Row")
 @pytest.mark.parametrize(
-    "name", ["AER/CPS1988", "COUNT/rwm1984", "Ecdat/Tobacco", "ISLR/Default", "modeldata/mlc_churn"]
+    "name",
+    ["AER/CPS1988", "COUNT/rwm1984", "Ecdat/Tobacco", "ISLR/Default", "modeldata/mlc_churn"],
 )
 def test_one_shuffled_pass_over_real_tables(name):
     for task in tasks.tasks_of(name):
         for line in streams.shuffled_records(task):
             assert line["fastsgd quality"] > line["exact quality"] - SHORT, line
+
+
+@pytest.mark.parametrize("loss", ["log_loss", "modified_huber"])
+@pytest.mark.parametrize(
+    ("name", "target"), [("modeldata/hpc_cv", "obs"), ("AER/Municipalities", "year")]
+)
+def test_unlucky_first_rows_do_no_lasting_harm(name, target, loss):
+    task = tasks.task_from(name, target, True)
+    (X, y), (X_test, y_test) = task.split()
+    best = measures(loss, y_test, exact.scores(loss, X, y, X_test, True))["quality"]
+    for seed in range(8):
+        order = np.random.default_rng(seed).permutation(len(y))
+        for chunk in 64, 1000:
+            model = streams.after_one_pass(streams.fastsgd, task, loss, X[order], y[order], chunk)
+            assert measures(loss, y_test, scores_of(model, X_test))["quality"] > best - SHORT
 
 
 @pytest.mark.parametrize(

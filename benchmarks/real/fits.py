@@ -110,6 +110,10 @@ def spread(ratios):
     return f"{statistics.geometric_mean(ratios):.1f}x, {ratios.min():.1f}x, {sum(ratios < 1)}"
 
 
+def _percent(share):
+    return "" if pd.isna(share) else f"{share:.0%}"
+
+
 def _cost(results):
     ours, plain, peer, direct = (results[f"{s} seconds"] for s in (OURS, PLAIN, PEER, EXACT))
     kept, check = ~results.rescued, ours - plain
@@ -117,8 +121,8 @@ def _cost(results):
     return pd.Series(
         {
             "unrescued, against scikit-learn": spread((peer / ours)[kept]),
-            "the check's median share": f"{(check / plain)[kept].median():.0%}",
-            "checks within a third or 50 µs": f"{is_cheap[kept].mean():.0%}",
+            "the check's median share": _percent((check / plain)[kept].median()),
+            "checks within a third or 50 µs": _percent(is_cheap[kept].mean()),
             "rescued, against scikit-learn plus a solver": spread(((peer + direct) / ours)[~kept]),
         }
     )

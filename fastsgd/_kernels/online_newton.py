@@ -56,6 +56,7 @@ _NOISIEST = 0.1  # the most that a chosen rate, times the number of columns, cou
 _STRETCH_GAIN, _MOST_STRETCH = 0.7, 0.02
 _BIAS_GAIN, _SIGNIFICANT_BIAS = 0.04, 0.1  # the second is a share of the mean squared slope
 _DRIFTED_LOSS, _LARGEST_LOSS, _DRIFT_GAIN = 1.5, 5.0, 0.01  # the losses are times the usual one
+_SURE_SCORE = 4.0
 _FLATTEST = 0.03  # separable classes have ever less curvature, but must not get ever longer steps
 _DAMPING, _FAR_ERROR, _STEEPEST = 0.1, 10.0, 3.0
 # Times a column's range. A log link has to learn from far rows, or it will predict them wildly.
@@ -137,6 +138,8 @@ def learn_scale_free(
         if examples.weights.size and item(examples.weights, row) == 0.0:
             continue
         is_new = deviate(rows, row, metric)
+        if rarely(is_new) and method.has_classes:
+            _rein_in(rows, row, trials, models, metric, copy)
         out = scores[position * trials.size :]
         loss, error, curvature = _try(
             examples, row, method, trials, models, metric, copy, pace, out
@@ -256,6 +259,24 @@ def _set_origin(
 
 
 @inline
+def _rein_in(
+    rows: Rows, row: int, trials: Records, models: Models, metric: Metric, copy: Floats
+) -> None:
+    """Shrink the weights of a young column that proves far wider than it seemed. They would make
+    classes so sure of its large values that no later step could undo them."""
+    (first, end), at = extent(rows, row), 0
+    while at < end - first:
+        column, size = column_at(rows, first, at), abs(item(metric.deviation, at))
+        leverage = size * size * item(metric.lines.compliance, column)
+        if leverage > 1.0 and item(metric.lines.times_seen, column) < KNOWN_AFTER:
+            for k in range(trials.size):
+                (coef,) = _weights_of(rows, copy, models.coefs, k, int(trials[k].model))
+                if abs(item(coef, column)) * size > _SURE_SCORE:
+                    store(coef, column, item(coef, column) / math.sqrt(leverage))
+        at = opaque(at + 1)
+
+
+@inline
 def _admit_error(error: float, figures: Record) -> bool:
     is_far = figures.own_rows >= KNOWN_AFTER and abs(error) > _FAR_ERROR * figures.largest_error > 0
     if abs(error) < math.inf:
@@ -340,7 +361,8 @@ def _pace(
     figures = metric.figures[0]
     per_row, n_columns = 1.0 / max(figures.rows, 1.0), max(figures.n_used, 1.0)
     stretch = min(_STRETCH_GAIN * math.sqrt(max(n_columns - 2, 0.0)) * per_row, _MOST_STRETCH)
-    stretch *= is_dense(rows) and not (method.l1 or method.l2)
+    # The first rows' signals may all cancel, and then say nothing of the weights' size.
+    stretch *= is_dense(rows) and not (method.l1 or method.l2) and figures.own_rows >= KNOWN_AFTER
     flattest = _FLATTEST * figures.mean_weight * method.has_classes
     typical = late_loss = usual_loss = 0.0
     for trial in trials:

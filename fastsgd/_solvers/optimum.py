@@ -322,7 +322,7 @@ def minimise(
     """
     data, start = objective.data, None
     if data.n_columns >= WIDEST_FOR_HESSIAN and not is_rough:
-        theta = dual_optimum(objective, tolerance or _TOLERANCE)
+        theta = dual_optimum(objective, tolerance or _ROUGH_TOLERANCE)
         if theta is not None:
             return theta, [objective.value(theta)]
     size = float(max(_SAMPLED_ROWS_PER_COLUMN * data.n_columns, _FEWEST_SAMPLED_ROWS))
