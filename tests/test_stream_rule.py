@@ -60,6 +60,31 @@ def test_unlucky_first_rows_do_no_lasting_harm(name, target, loss):
             assert measures(loss, y_test, scores_of(model, X_test))["quality"] > best - SHORT
 
 
+@pytest.mark.parametrize("seed", [117, 120])
+def test_a_wide_regression_with_skewed_columns(seed):
+    task = tasks.task_from("modeldata/cells", "eq_ellipse_oblate_vol_ch_1", False)
+    (X, y), test = task.split()
+    order = np.random.default_rng(seed).permutation(len(y))
+    model = SGDRegressor(learning_rate="auto", random_state=0).partial_fit(X[order], y[order])
+    assert model.score(*test) > 0.8
+
+
+def test_a_late_outlier_is_not_taken_for_a_shift():
+    X, y = gaussian(3000)
+    noisy = y + np.random.default_rng(1).standard_normal(len(y))
+    noisy[-3] += 30
+    model = SGDRegressor(learning_rate="auto", shuffle=False).partial_fit(X, noisy)
+    assert abs(model.intercept_[0]) < 0.15
+
+
+def test_right_weights_survive_a_young_column_that_widens():
+    X, _ = gaussian(10)
+    X[4:] *= 100
+    model = SGDRegressor(learning_rate="auto").partial_fit(np.zeros((1, 3)), [0.0])
+    model.coef_ = SLOPES.copy()
+    assert_allclose(stream(model, X, X @ SLOPES, 1).coef_, SLOPES)
+
+
 @pytest.mark.parametrize(
     ("name", "target", "has_classes", "score"),
     [("COUNT/rwm1984", "self", True, 0.93), ("Ecdat/Tobacco", "lnx", False, 0.38)],

@@ -55,8 +55,9 @@ _DIAGONAL_GAIN = 0.4  # times 1 / sqrt(rows x columns): long steps make up for u
 _NOISIEST = 0.1  # the most that a chosen rate, times the number of columns, counts for
 _STRETCH_GAIN, _MOST_STRETCH = 0.7, 0.02
 _BIAS_GAIN, _SIGNIFICANT_BIAS = 0.04, 0.1  # the second is a share of the mean squared slope
+_LONE_SLOPE = 4.0  # times the usual: no single outlier may make the bias significant
 _DRIFTED_LOSS, _LARGEST_LOSS, _DRIFT_GAIN = 1.5, 5.0, 0.01  # the losses are times the usual one
-_SURE_SCORE = 4.0
+_WILD = 4.0  # a score, or times a regression's largest error
 _FLATTEST = 0.03  # separable classes have ever less curvature, but must not get ever longer steps
 _DAMPING, _FAR_ERROR, _STEEPEST = 0.1, 10.0, 3.0
 # Times a column's range. A log link has to learn from far rows, or it will predict them wildly.
@@ -138,8 +139,8 @@ def learn_scale_free(
         if examples.weights.size and item(examples.weights, row) == 0.0:
             continue
         is_new = deviate(rows, row, metric)
-        if rarely(is_new) and method.has_classes:
-            _rein_in(rows, row, trials, models, metric, copy)
+        if rarely(is_new):
+            _rein_in(rows, row, method, trials, models, metric, copy)
         out = scores[position * trials.size :]
         loss, error, curvature = _try(
             examples, row, method, trials, models, metric, copy, pace, out
@@ -260,19 +261,30 @@ def _set_origin(
 
 @inline
 def _rein_in(
-    rows: Rows, row: int, trials: Records, models: Models, metric: Metric, copy: Floats
+    rows: Rows,
+    row: int,
+    method: Method,
+    trials: Records,
+    models: Models,
+    metric: Metric,
+    copy: Floats,
 ) -> None:
-    """Shrink the weights of a young column that proves far wider than it seemed. They would make
-    classes so sure of its large values that no later step could undo them."""
-    (first, end), at = extent(rows, row), 0
+    """Where a young column proves far wider than it seemed, shrink the weights that are wild on
+    this value. Later steps would be too short to undo them."""
+    (first, end), lines, at = extent(rows, row), metric.lines, 0
+    is_score = method.has_classes or method.has_log_link
+    wild = _WILD * (1.0 if is_score else metric.figures[0].largest_error)
     while at < end - first:
         column, size = column_at(rows, first, at), abs(item(metric.deviation, at))
-        leverage = size * size * item(metric.lines.compliance, column)
-        if leverage > 1.0 and item(metric.lines.times_seen, column) < KNOWN_AFTER:
+        leverage = size * size * item(lines.compliance, column)
+        if leverage > 1.0 and item(lines.times_seen, column) < KNOWN_AFTER:
             for k in range(trials.size):
                 (coef,) = _weights_of(rows, copy, models.coefs, k, int(trials[k].model))
-                if abs(item(coef, column)) * size > _SURE_SCORE:
-                    store(coef, column, item(coef, column) / math.sqrt(leverage))
+                weight = item(coef, column)
+                # A regression's weight that already explains far more than the errors is right.
+                is_proven = not is_score and abs(weight) * item(lines.largest, column) >= wild
+                if abs(weight) * size > wild and not is_proven:
+                    store(coef, column, weight / math.sqrt(leverage))
         at = opaque(at + 1)
 
 
@@ -340,13 +352,14 @@ def _try(
 
         if not abs(error) > _FAR_ERROR * figures.largest_error > 0 and value < math.inf:
             standing.curvature += fresh * (curvature - standing.curvature)
-            standing.bias += _BIAS_GAIN * (trial.slope - standing.bias)
             standing.brake += _BIAS_GAIN * (trial.brake - standing.brake)
             standing.usual_loss += (weight * value - standing.usual_loss) / (figures.own_rows + 1)
             standing.late_loss += (1 - RECENT) * (
                 min(weight * value, _LARGEST_LOSS * standing.usual_loss) - standing.late_loss
             )
             standing.spread += max(fresh, 1 - RECENT) * (trial.slope**2 - standing.spread)
+            limit = _LONE_SLOPE * math.sqrt(standing.spread)
+            standing.bias += _BIAS_GAIN * (min(max(trial.slope, -limit), limit) - standing.bias)
             signal = curvature * trial.signal**2
             standing.signal += max(fresh, pace.gain) * (signal - standing.signal)
             figures.mean_error += fresh * (abs(error) - figures.mean_error)
