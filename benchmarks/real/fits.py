@@ -16,7 +16,7 @@ from benchmarks.real import exact
 from benchmarks.real.quality import SHORT, losses_for, measures, scores_of
 
 OURS, PLAIN, PEER, EXACT = "fastsgd", "plain", "scikit-learn", "exact"
-_SLOW_SECONDS = 0.01
+_SLOW_SECONDS = 0.2
 
 
 def estimator(library, task, loss, **settings):
