@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,18 @@ def test_hinge_ranks_a_rare_class(seed):
     best = roc_auc_score(y, linear_model.LogisticRegression().fit(X, y).decision_function(X))
     ours = roc_auc_score(y, SGDClassifier(random_state=seed).fit(X, y).decision_function(X))
     assert ours > best - 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("openintro/bdims", "sex"), ("COUNT/loomis", "travel1"), ("DAAG/cricketer", "acd")],
+)
+def test_inflated_weights_of_separable_classes_are_not_taken_for_the_optimum(name, target):
+    (X, y), _ = replace(tasks.task_from(name, target, True), form="standardised").split()
+    model, signs = SGDClassifier("modified_huber", random_state=0).fit(X, y), 2.0 * y - 1
+    loss = class_loss(model.loss, signs * model.decision_function(X)).mean()
+    constant = class_loss(model.loss, signs * signs.mean()).mean()
+    assert loss + model.alpha / 2 * (model.coef_**2).sum() < 0.01 * constant
 
 
 @pytest.mark.parametrize("load", [load_iris, load_wine])

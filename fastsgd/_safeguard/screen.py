@@ -19,6 +19,8 @@ _ROWS_PER_COLUMN, _FEWEST_ROWS, _GROWTH = 40, 2048, 6
 _ROUNDING = 0.25
 _MOST_STEPS = 30
 _PERFECT_LOSS = 0.2  # of the constant's
+# An objective with this share of penalty rests on a few rows, whose curvature tells nothing.
+_SEPARATED = 0.95
 _MARGIN = 2.5  # for losses that are only roughly quadratic
 _PASSES_PER_EPOCH = 0.5  # what a Hessian may cost, for each epoch of the plain run
 
@@ -43,10 +45,13 @@ def _gains(objective: Objective, descent: Iterator[Progress]) -> Iterator[tuple[
     first = next(descent)
     sure = first.value - objective.constant.value if objective.fixed_intercept is None else -np.inf
     is_exact = LOSSES[objective.loss].is_quadratic and not objective.l1
+    has_classes = LOSSES[objective.loss].needs_classes
     for progress in chain([first], descent):
         gain = first.value - progress.value
         margin = _MARGIN if progress.knows_hessian and not is_exact else 1.0
         left = min(progress.value, margin * progress.expected_gain)
+        if has_classes and objective.penalty(progress.theta) > _SEPARATED * progress.value:
+            left = progress.value
         yield max(gain, sure), max(gain + left, sure)
     yield from repeat((gain, gain))
 

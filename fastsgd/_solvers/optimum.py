@@ -31,6 +31,8 @@ _FINE_TOLERANCE, _TOLERANCE, _ROUGH_TOLERANCE = 1e-7, 3e-4, 3e-3
 _SEPARATED = 1e-3  # below this, classes gain nothing but ever larger weights
 _MOST_STEPS, _MOST_HALVINGS, _REMEMBERED_STEPS = 1000, 40, 6
 _PATIENCE = 30.0
+# A step's bend is the share that it loses of what its first slope promised.
+_NEWTON_BEND, _STRAIGHT_BEND, _LEAST_BEND = 0.5, 0.15, 0.01
 _SAMPLED_ROWS_PER_COLUMN, _FEWEST_SAMPLED_ROWS, _STEPS_ON_A_SAMPLE = 200, 4000, 6
 # Nanoseconds, to weigh a Hessian against passes over the rows.
 _CALL, _ROW, _DENSE_ENTRY, _SPARSE_ENTRY, _PRODUCT = 20_000, 8.0, 0.3, 2.0, 0.03
@@ -99,6 +101,7 @@ class Search:
     def descend(self, theta: Floats, share: float) -> Iterator[Progress]:
         """Ever better models, with corners rounded over `share` of a typical error."""
         self._history.clear()
+        self._bend = _NEWTON_BEND
         here = self._evaluate(theta, share)
         for steps in range(_MOST_STEPS):
             direction = self._direction(here)
@@ -119,7 +122,10 @@ class Search:
     def _expected_gain(self, point: _Point, fall: float, steps: int) -> float:
         """A damped Hessian sees too little of what is left, and variances alone far too little."""
         if self._factor.size:
-            return (1 + 5 * self._damping) * fall / 2
+            blindness = 1 + 5 * self._damping
+            if not LOSSES[self._objective.loss].has_corner:  # the last step showed how much
+                blindness = max(blindness, _NEWTON_BEND / max(self._bend, _LEAST_BEND))
+            return blindness * fall / 2
         blindness, gradient = 9 + 30 / (steps + 1) ** 2, point.gradient
         if isinstance(self._l2, float) and self._l2:  # no direction is flatter than the penalty
             by_intercept = gradient[-1] ** 2 / (point.curvature + point.stiffness[-1] + 1e-300)
@@ -128,17 +134,28 @@ class Search:
         return blindness * fall / 2
 
     def _step(self, here: _Point, direction: Floats, fall: float, share: float) -> _Point | None:
-        """Backtrack, by parabolas, to a point that is lower."""
-        length = 1.0
+        """Backtrack, by parabolas, to a point that is lower.
+
+        If the way there is still straight, it ends at a wall, as when inflated weights shrink.
+        The step then goes on towards the wall.
+        """
+        length, too_long, found = 1.0, 1.0, None
         for _ in range(_MOST_HALVINGS if 0 < fall < math.inf else 0):
             there = self._evaluate(here.theta - length * direction, share)
-            excess = there.value - here.value + length * fall
-            if excess < 0.99 * length * fall:
-                change = 4.0 if length < 1 else 1 / 3 if excess < fall / 2 else 1.0
-                self._damping = min(change * self._damping, 1.0)
-                return there
-            length *= min(max(0.05, length * fall / (2 * excess)), 0.5)
-        return None
+            bend = (there.value - here.value) / length / fall + 1
+            if found and not there.value < found.value:
+                break
+            if bend < 0.99:
+                if not found:
+                    change = 4.0 if length < 1 else 1 / 3 if bend < _NEWTON_BEND else 1.0
+                    self._damping = min(change * self._damping, 1.0)
+                found, self._bend = there, bend
+                if bend > _STRAIGHT_BEND or too_long < 3 * length:
+                    break
+                length = math.sqrt(length * too_long)
+            else:
+                length, too_long = length * min(max(0.05, _NEWTON_BEND / bend), 0.5), length
+        return found
 
     def _evaluate(self, theta: Floats, share: float) -> _Point:
         check_cancelled()
