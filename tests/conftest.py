@@ -15,6 +15,12 @@ def one_thread_for_each_worker():
         yield
 
 
+@pytest.fixture(autouse=True)
+def seeded_global_generator():
+    """Models without a random_state draw from it."""
+    np.random.seed(0)
+
+
 @pytest.fixture
 def small():
     """200 x 3 rows of unit scale, with little noise."""

@@ -66,7 +66,9 @@ def test_an_unaveraged_stream_goes_on_exactly(name, y):
 
 def test_unfitted_models_and_refusals():
     assert to_sklearn(SGDRegressor("huber", alpha=0.5)).get_params()["alpha"] == 0.5
-    assert from_sklearn(linear_model.SGDClassifier(eta0=0.0)).fit(X, LABELS).score(X, LABELS) > 0.9
+    old = from_sklearn(linear_model.SGDClassifier(eta0=0.0, alpha=0.01, random_state=0))
+    theirs = linear_model.SGDClassifier(alpha=0.01, random_state=0)
+    assert_allclose(old.fit(X, LABELS).coef_, theirs.fit(X, LABELS).coef_)
     with pytest.raises(ValueError, match="Fit this one first"):
         to_sklearn(SGDRegressor("poisson", penalty="l1"))
     with pytest.raises(TypeError, match="Ridge"):
