@@ -6,8 +6,8 @@ import numpy as np
 
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.sums import inner
+from fastsgd._kernels.ascent import ascend
 from fastsgd._kernels.batch import Selection
-from fastsgd._kernels.dual import ascend
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.rows import padded
 from fastsgd._kernels.shuffle import HEADER, fill_permutation
