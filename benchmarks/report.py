@@ -127,9 +127,7 @@ def plot(groups, path):
     axes = figure.subplots()
     for line, values in enumerate(shown.values()):
         axes.scatter(values, [line] * len(values), color="tab:blue", alpha=0.55, linewidths=0)
-    axes.set(
-        xscale="log", xlabel="Speed-up over the peer (one dot for each case)", xlim=(0.7, None)
-    )
+    axes.set(xscale="log", xlabel="Speed-up over the peer (one dot for each case)")
     axes.set_yticks(range(len(shown)), list(shown))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
