@@ -116,6 +116,19 @@ def text(number, loss):
     )
 
 
+def classified(call, number):
+    task = tasks.text_tasks()[number]
+    theirs = linear_model.SGDClassifier("log_loss", random_state=0).fit(task.X, task.y)
+    models = {OURS: fastsgd.from_sklearn(theirs), PEER: theirs}
+
+    def accuracy(result):
+        return np.mean(task.y == (result.argmax(axis=1) if result.ndim > 1 else result))
+
+    return Contest(
+        {side: partial(getattr(m, call), task.X) for side, m in models.items()}, accuracy
+    )
+
+
 def _polars(X):
     import polars
 
@@ -488,6 +501,11 @@ CASES = [
         for n_columns in (1, 10, 100)
     ),
     Case(PREDICT, "predict, frame of 30 columns", partial(applied, "predict", 30, pd.DataFrame)),
+    *(
+        Case(PREDICT, f"{call}, birds TF-IDF, {n_classes} classes", partial(classified, call, task))
+        for call in ("predict", "predict_proba")
+        for task, n_classes in ((3, 2), (0, 25))
+    ),
     Case(PREDICT, "one row, sparsified, 50 classes x 262,144", sparsified_row),
     *_textbook_cases(),
     *(

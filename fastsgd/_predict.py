@@ -1,6 +1,7 @@
 """Applying a fitted model to new rows, and scoring the result."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,12 +23,13 @@ from fastsgd._data.targets import (
     require_finite_values,
 )
 from fastsgd._data.views import FLOAT32, flat
-from fastsgd._kernels.batch import fill_probabilities
+from fastsgd._kernels.classes import fill_probabilities, predict_in_lanes
 from fastsgd._kernels.losses import CODES, LOSSES, Loss
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._kernels.state import Recipe
 from fastsgd._simd.jit import entry_point
-from fastsgd._simd.loads import AnyFloats, Floats
+from fastsgd._simd.loads import AnyFloats, Floats, aligned_zeros
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from fastsgd._solvers.objective import Objective
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
@@ -35,7 +37,9 @@ from fastsgd._warnings import ignoring_overflow
 Coefs: TypeAlias = AnyFloats | sp.csr_matrix
 
 _CACHED_ENTRIES = 2**16
-_MOST_MODELS_FOR_KERNEL = 8  # above this, BLAS's matrix product wins
+_MOST_MODELS_FOR_KERNEL, _MOST_COLUMNS_FOR_KERNEL = 8, 16  # above both, BLAS's product wins
+# Panels are a copy of the weights, which only many entries repay.
+_ENTRIES_PER_COLUMN_FOR_LANES, _FEWEST_COLUMNS_COUNTED = 8, 128
 
 
 def linear_scores(
@@ -51,7 +55,9 @@ def linear_scores(
     else:
         n_rows, biases = matrix.n_rows, flat(intercepts) if is_single else intercepts
         scores = empty(n_rows * n_models)
-        if (matrix.values.size + 8 * n_rows) * n_models < BLOCK_ENTRIES:
+        if n_models > 2 and _repays_panels(matrix):
+            is_finite = _scores_in_lanes(matrix, coefs, biases, scores)
+        elif (matrix.values.size + 8 * n_rows) * n_models < BLOCK_ENTRIES:
             is_finite = score_rows(matrix, ALL_ROWS, 0, n_rows, coefs.ravel(), biases, scores)
         else:
             is_finite = _threaded_scores(matrix, coefs.ravel(), biases, scores)
@@ -62,6 +68,11 @@ def linear_scores(
     return scores if n_models == 1 else scores.reshape(-1, n_models)
 
 
+def _repays_panels(rows: Rows) -> bool:
+    n_columns = max(rows.n_columns, _FEWEST_COLUMNS_COUNTED)
+    return rows.values.size > _ENTRIES_PER_COLUMN_FOR_LANES * n_columns
+
+
 def _as_rows(matrix: AnyFloats | Rows) -> Rows:
     return as_rows(matrix) if isinstance(matrix, ndarray) else matrix
 
@@ -69,10 +80,11 @@ def _as_rows(matrix: AnyFloats | Rows) -> Rows:
 def as_predictable(X: Any, n_models: int) -> AnyFloats | Rows:
     """Rows for the kernel, or an array where BLAS is quicker."""
     if type(X) is not ndarray or X.size * n_models >= _CACHED_ENTRIES:
-        X = as_matrix(X)
+        X = as_matrix(X, may_repeat=True)
         if type(X) is SparseRows:
             return X
-        suits_kernel = X.flags.c_contiguous and n_models <= _MOST_MODELS_FOR_KERNEL
+        is_thin = n_models <= _MOST_MODELS_FOR_KERNEL or X.shape[1] <= _MOST_COLUMNS_FOR_KERNEL
+        suits_kernel = X.flags.c_contiguous and is_thin
         if X.size * n_models >= _CACHED_ENTRIES and not (suits_kernel and X.shape[1] > 1):
             return X
     return as_rows(X)
@@ -92,19 +104,43 @@ def _blas_scores(X: AnyFloats, coefs: AnyFloats, intercepts: AnyFloats) -> tuple
 
 
 def _threaded_scores(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: Floats) -> bool:
-    def score_block(block: tuple[int, int]) -> bool:
-        out = scores[block[0] * intercepts.size : block[1] * intercepts.size]
-        return score_rows(rows, ALL_ROWS, *block, coefs, intercepts, out)
+    def fill(start: int, stop: int, out: Floats) -> bool:
+        return score_rows(rows, ALL_ROWS, start, stop, coefs, intercepts, out)
 
-    row_work = (rows.values.size // rows.n_rows + 8) * intercepts.size
-    return all([*map_threads(score_block, blocks(rows.n_rows, row_work))])
+    return _in_blocks(fill, rows, intercepts.size, scores)
+
+
+def _scores_in_lanes(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: Floats) -> bool:
+    n_models, firsts = intercepts.size, range(0, intercepts.size, COLUMNS_AT_ONCE)
+    panels = aligned_zeros(len(firsts) * (rows.n_columns + 1) * COLUMNS_AT_ONCE)
+    panels = panels.reshape(len(firsts), -1)
+    for panel, first in zip(panels, firsts, strict=True):
+        own = slice(first, first + COLUMNS_AT_ONCE)
+        lanes = panel.reshape(-1, COLUMNS_AT_ONCE)[:, : n_models - first]
+        lanes[:-1], lanes[-1] = coefs[own].T, intercepts[own]
+
+    def fill(start: int, stop: int, out: Floats) -> bool:
+        arguments = rows, start, stop, panels, n_models, out
+        return entry_point(predict_in_lanes, rows.kind, *arguments)(*arguments) == 0
+
+    return _in_blocks(fill, rows, len(panels), scores)
+
+
+def _in_blocks(
+    fill: Callable[[int, int, Floats], bool], rows: Rows, dots_a_row: int, scores: Floats
+) -> bool:
+    lines = scores.reshape(rows.n_rows, -1)
+    parts = blocks(rows.n_rows, (rows.values.size // rows.n_rows + 8) * dots_a_row)
+    return all([*map_threads(lambda part: fill(*part, lines[slice(*part)].ravel()), parts)])
 
 
 def probabilities(scores: AnyFloats, loss: int) -> AnyFloats:
     n_models = 1 if scores.ndim == 1 else scores.shape[1]
-    result = np.empty((len(scores), n_models + (n_models == 1)))
-    arguments = loss, flat(scores), n_models, result.ravel()
+    n_classes = n_models + (n_models == 1)
+    out = empty(len(scores) * n_classes + COLUMNS_AT_ONCE)
+    arguments = loss, flat(scores), n_models, out
     entry_point(fill_probabilities, None, *arguments)(*arguments)
+    result = ndarray((len(scores), n_classes), float, out)
     return result if scores.itemsize == 8 else result.astype(FLOAT32)
 
 

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from fastsgd._base import SGDEstimator
 from fastsgd._data.features import is_dask
+from fastsgd._data.sums import winning_class
 from fastsgd._data.targets import Classes, Labels
 from fastsgd._docs import documented
 from fastsgd._kernels.losses import CODES, LOSSES
@@ -171,7 +172,7 @@ class SGDClassifier(ClassifierMixin, SGDEstimator):
         if type(X) is not ndarray and is_dask(X):
             return self._lazily("predict", X)
         scores = self._scores(X)
-        return self.classes_.take(scores > _ZERO if scores.ndim == 1 else scores.argmax(1))
+        return self.classes_.take(scores > _ZERO if scores.ndim == 1 else winning_class(scores))
 
     @_IfLossHasProbabilities
     def predict_proba(self, X: Any) -> Any:

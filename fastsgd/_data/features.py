@@ -75,13 +75,13 @@ def as_rows(X: Any) -> Rows:
     return new_tuple(DenseRows, (X.ravel(), n_rows, n_columns))
 
 
-def as_matrix(X: Any) -> AnyFloats | SparseRows:
+def as_matrix(X: Any, may_repeat: bool = False) -> AnyFloats | SparseRows:
     """Sparse rows, or a 2-D float32 or float64 array in any order."""
     if type(X) is not ndarray or X.dtype not in FLOATS or not X.flags.aligned:
         matrix = _plain_numbers(X)
         if matrix is None and (sp.issparse(X) or _is_sparse_frame(X)):
             check_shape(X.shape)
-            return as_sparse_rows(X if sp.issparse(X) else X.sparse.to_coo())
+            return as_sparse_rows(X if sp.issparse(X) else X.sparse.to_coo(), may_repeat)
         X = _converted(X) if matrix is None else matrix
     if X.ndim != 2 or not 0 < X.size <= SIZE_LIMIT:
         check_shape(X.shape)

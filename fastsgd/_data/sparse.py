@@ -32,8 +32,9 @@ _FAULTS = {
 }
 
 
-def as_sparse_rows(X: Any) -> SparseRows:
-    """CSR rows without duplicate entries; a well-formed float CSR matrix is not copied."""
+def as_sparse_rows(X: Any, may_repeat: bool = False) -> SparseRows:
+    """A well-formed float CSR matrix is not copied. Duplicate entries are merged, unless columns
+    `may_repeat`, as they may in a mere product with weights."""
     if X.format != "csr":
         check_structure(X)
         X = X.tocsr()
@@ -42,7 +43,7 @@ def as_sparse_rows(X: Any) -> SparseRows:
         raise ValueError(f"{kind} data not supported in X.")
     values = flat(X.data, FLOAT32 if X.data.dtype == FLOAT32 else FLOAT64)
     rows, is_sorted = _checked_structure(X, values, *X.shape)
-    if not is_sorted and has_duplicates(rows, np.zeros(rows.n_columns, np.uint32)):
+    if not (is_sorted or may_repeat) and has_duplicates(rows, np.zeros(rows.n_columns, np.uint32)):
         merged = as_scipy(rows).copy()
         merged.sum_duplicates()
         return as_sparse_rows(merged)

@@ -8,9 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data.views import read_only
+from fastsgd._data.views import flat, read_only
 from fastsgd._kernels import batch
 from fastsgd._kernels.batch import Selection
+from fastsgd._kernels.classes import fill_winners
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import SHARP, Rounding
 from fastsgd._kernels.rows import DenseRows, Rows, padded
@@ -21,6 +22,7 @@ from fastsgd._threads import blocks
 
 _DENSE_BLOCK_ENTRIES = 2**17
 _ROWS_FOR_QUANTILE = 2048
+_FEWEST_ROWS_FOR_KERNEL = 200  # NumPy's argmax starts sooner, but is slow along short lines
 
 ThetaList = Sequence[Floats] | Floats
 
@@ -122,9 +124,16 @@ def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
-def winning_class(scores: Floats) -> NDArray[np.intp]:
+def winning_class(scores: AnyFloats) -> NDArray[np.intp]:
     """The class number for each line of scores; a single score is that of class 1."""
-    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(np.intp)
+    n_rows, n_models = scores.shape
+    if n_models == 1:
+        return (scores[:, 0] > 0).astype(np.intp)
+    if n_rows < _FEWEST_ROWS_FOR_KERNEL:
+        return scores.argmax(1)
+    arguments = flat(scores), n_models, (winners := np.empty(n_rows, np.intp))
+    entry_point(fill_winners, None, *arguments)(*arguments)
+    return winners
 
 
 def dense_blocks(

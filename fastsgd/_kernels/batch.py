@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.losses import SHARP, Rounding, loss_terms
+from fastsgd._kernels.losses import Rounding, loss_terms
 from fastsgd._kernels.matrices import add_outer_products
 from fastsgd._kernels.rows import (
     DenseRows,
@@ -16,6 +16,7 @@ from fastsgd._kernels.rows import (
     by_layout,
     dot,
     extent,
+    is_cached,
     is_dense,
     prefetch_distance,
     prefetch_row,
@@ -152,14 +153,16 @@ def predict_rows(
     """Fill the flat `out` with each selected row's scores under the flat `coefs`. Returns 0 if all
     are finite."""
     selection, zero_if_finite = Selection(row_numbers, start, stop), 0.0
-    distance = prefetch_distance(rows)
-    for position in range(start, stop):
-        row, ahead = row_number(selection, position), row_number(selection, position + distance)
+    distance = 0 if is_cached(rows) and not row_numbers.size else prefetch_distance(rows)
+    for first in range(start, stop, ROWS_AT_ONCE):
         for model in range(intercepts.size):
-            score = dot(rows, row, ahead, coefs[model * rows.n_columns :], 0.0)
-            score += item(intercepts, model)
-            store(out, (position - start) * intercepts.size + model, score)
-            zero_if_finite += 0.0 * score
+            coef, intercept = coefs[model * rows.n_columns :], item(intercepts, model)
+            for position in range(first, min(first + ROWS_AT_ONCE, stop)):
+                row = row_number(selection, position)
+                ahead = row_number(selection, position + distance) if distance else row
+                score = dot(rows, row, ahead, coef, 0.0) + intercept
+                store(out, (position - start) * intercepts.size + model, score)
+                zero_if_finite += 0.0 * score
     return zero_if_finite
 
 
@@ -268,29 +271,3 @@ def count_pairs(
         tied_others += weight - as_positive
         previous = score
     return lead, (lower_positives + tied_positives) * (lower_others + tied_others)
-
-
-@inline
-def _probability(loss: int, target: float, score: float) -> float:
-    """That of `target` at which `score` has the least expected loss."""
-    own = loss_terms(loss, 0.0, SHARP, target, score)[1]
-    other = loss_terms(loss, 0.0, SHARP, -target, score)[1]
-    return abs(other / (other - own))
-
-
-@kernel
-def fill_probabilities(loss: int, scores: Floats, n_models: int, out: Floats) -> None:
-    """Each class's against the rest, scaled to add up to 1. Both arrays are flat."""
-    for first in range(0, scores.size, n_models):
-        if n_models == 1:
-            store(out, 2 * first, _probability(loss, -1.0, item(scores, first)))
-            store(out, 2 * first + 1, _probability(loss, 1.0, item(scores, first)))
-            continue
-        highest, total = -np.inf, 0.0
-        for at in range(first, first + n_models):
-            highest = max(highest, item(scores, at))
-        for at in range(first, first + n_models):  # raised alike, tiny odds keep their ratios
-            store(out, at, _probability(loss, 1.0, item(scores, at) - min(highest + 40.0, 0.0)))
-            total += item(out, at)
-        for at in range(first, first + n_models):
-            store(out, at, item(out, at) / total if total else 1.0 / n_models)

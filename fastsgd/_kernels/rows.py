@@ -1,4 +1,4 @@
-"""The rows of X. Dense and sparse input differ only here and in `updates`."""
+"""The rows of X. Dense and sparse input differ only here and in the sweeps over them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -89,9 +89,15 @@ extent = by_layout(
 @inline
 def prefetch_distance(rows: Rows) -> int:
     row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
-    if row_bytes > _PREFETCH_BYTES and row_bytes * rows.n_rows < _CACHED_BYTES:
+    if row_bytes > _PREFETCH_BYTES and is_cached(rows):
         return 0  # they are near already, and would only crowd the first cache
     return min(_PREFETCH_BYTES // (row_bytes + 1) + 4, FARTHEST_PREFETCH)
+
+
+@inline
+def is_cached(rows: Rows) -> bool:
+    """Such rows need no prefetching if they are read in order."""
+    return rows.values.size * rows.values.itemsize < _CACHED_BYTES
 
 
 @inline
@@ -157,7 +163,8 @@ def _products(rows: SparseRows, entry: int, end: int, weights: AnyFloats, lanes:
 
 
 def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
-    prefetch_row(rows, ahead)
+    if ahead != row:
+        prefetch_row(rows, ahead)
     (entry, end), run = extent(rows, row), entry_run(lanes)
     total = filled(run, lanes)
     # Where rows are mostly longer than a vector, two at once spare most of them the loop.
