@@ -96,6 +96,12 @@ GAMMA = _code(_TWEEDIE._replace(name="gamma", parameter=2.0))
 CODES = {loss.name: code for code, loss in enumerate(LOSSES)}
 
 
+def solved_code(code: int) -> int:
+    """The loss whose optimum stands for this one's."""
+    stand_in = LOSSES[code].solved_as
+    return code if stand_in is None else stand_in
+
+
 class Rounding(NamedTuple):
     """What the search for the optimum needs of a loss. SGD takes the loss as it is."""
 

@@ -19,7 +19,7 @@ from fastsgd._safeguard.task import Candidate, Penalty, Task, Verdict
 from fastsgd._safeguard.thresholds import Choices
 from fastsgd._simd.loads import Floats
 from fastsgd._solvers.learner import NONE_HELD_OUT
-from fastsgd._solvers.models import Thetas, assign
+from fastsgd._solvers.models import Thetas, assign, can_hold
 from fastsgd._solvers.training import Run
 from fastsgd._threads import BLOCK_ENTRIES
 
@@ -56,7 +56,7 @@ def guard(
             else:
                 task = Task.of(data, roles, recipe, thetas)
                 verdict = _review(task, Candidate.of(thetas, own, task, validation), own, choices)
-            if verdict and not np.abs(verdict.thetas).max() < np.finfo(models.coefs.dtype).max:
+            if verdict and not can_hold(models, verdict.thetas):
                 raise FloatingPointError
         except FloatingPointError:
             raise notices.overflow_error(own) from None

@@ -20,7 +20,7 @@ _ROUNDING = 0.25
 _MOST_STEPS = 30
 _PERFECT_LOSS = 0.2  # of the constant's
 # An objective with this share of penalty rests on a few rows, whose curvature tells nothing.
-_SEPARATED = 0.95
+_MOSTLY_PENALTY = 0.95
 _MARGIN = 2.5  # for losses that are only roughly quadratic
 _PASSES_PER_EPOCH = 0.5  # what a Hessian may cost, for each epoch of the plain run
 
@@ -50,7 +50,7 @@ def _gains(objective: Objective, descent: Iterator[Progress]) -> Iterator[tuple[
         gain = first.value - progress.value
         margin = _MARGIN if progress.knows_hessian and not is_exact else 1.0
         left = min(progress.value, margin * progress.expected_gain)
-        if has_classes and objective.penalty(progress.theta) > _SEPARATED * progress.value:
+        if has_classes and objective.penalty(progress.theta) > _MOSTLY_PENALTY * progress.value:
             left = progress.value
         yield max(gain, sure), max(gain + left, sure)
     yield from repeat((gain, gain))

@@ -14,7 +14,7 @@ from fastsgd._kernels.shuffle import IN_ORDER
 from fastsgd._kernels.state import STANDING, Models, Recipe, Role, Standing, Status
 from fastsgd._simd.loads import Floats
 from fastsgd._solvers.learner import PUBLISH_ALL, Learner, initial_states
-from fastsgd._solvers.models import Thetas, assign, new_models
+from fastsgd._solvers.models import Thetas, assign, can_hold, new_models
 from fastsgd._solvers.training import Plan, Run
 
 
@@ -62,7 +62,7 @@ def _train_one(data: BlockDataset, recipe: Recipe, role: Role, models: Models, p
         states["epoch"] = standing["epochs"] = len(losses)
         standing["objective"], standing["steps"] = losses[-1] + penalty, len(losses) * data.n_rows
         judge_score(states, standings, 0, -standing["objective"])
-        if not np.abs(theta).max() < np.finfo(data.dtype).max:
+        if not can_hold(models, theta):
             standing["status"] = Status.overflowed
         elif losses[-1] > recipe.hopeless_loss:
             standing["status"] = Status.abandoned

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsgd._data.dataset import Summable
 from fastsgd._kernels.state import Models, Recipe, Role, Status
-from fastsgd._solvers.models import assign
+from fastsgd._solvers.models import assign, can_hold
 from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.optimum import minimise, threads_for
 from fastsgd._solvers.training import Plan, Run
@@ -23,9 +23,7 @@ def solve(data: Summable, recipes: Sequence[Recipe], models: Models, plan: Plan)
     def solve_one(role: Role) -> Run:
         objective = Objective.of(data.part(role), recipe, models.intercepts[role.model])
         theta, values = minimise(objective, max(recipe.tol, _FINEST))
-        if not (
-            np.abs(theta).max() < np.finfo(models.coefs.dtype).max and math.isfinite(sum(values))
-        ):
+        if not (can_hold(models, theta) and math.isfinite(sum(values))):
             raise FloatingPointError
         assign(models, role.model, data.columns, theta)
         losses = np.array(values or [0.0])

@@ -31,6 +31,11 @@ def copied(models: Models, lines: slice = slice(None)) -> Models:
     return Models(coefs[lines].copy(), intercepts[lines].copy(), standings[lines].copy(), hidden)
 
 
+def can_hold(models: Models, thetas: Floats) -> bool:
+    """False for NaN, and for what would overflow the weights' type."""
+    return bool(np.abs(thetas).max() < np.finfo(models.coefs.dtype).max)
+
+
 def assign(models: Models, model: int, columns: Columns, theta: Floats) -> None:
     """Outside `columns`, if there are any, the weights have to be zero already."""
     where = columns if columns.size else slice(theta.size - 1)

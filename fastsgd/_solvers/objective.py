@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import NOTHING, LossSums, inner, loss_sums, quantile_sum
-from fastsgd._kernels.losses import LOSSES, SHARP, Rounding
+from fastsgd._kernels.losses import LOSSES, SHARP, Rounding, solved_code
 from fastsgd._kernels.state import Recipe
 from fastsgd._simd.loads import Floats
 
@@ -39,8 +39,7 @@ class Objective(NamedTuple):
     @classmethod
     def of(cls, data: Summable, recipe: Recipe, intercept: float) -> Self:
         """`intercept` counts only if the recipe does not fit one."""
-        stand_in = LOSSES[recipe.loss].solved_as
-        loss = recipe.loss if stand_in is None else stand_in
+        loss = solved_code(recipe.loss)
         fixed = None if recipe.intercept_rate else intercept if math.isfinite(intercept) else 0.0
         constant = _best_constant(data, loss, recipe.epsilon)
         return cls(data, loss, recipe.epsilon, recipe.l1, recipe.l2, fixed, constant)

@@ -17,7 +17,7 @@ from fastsgd._data.views import new_tuple
 from fastsgd._kernels import online_newton
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
-from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.losses import LOSSES, solved_code
 from fastsgd._kernels.metric import FIGURES, Lines, Metric
 from fastsgd._kernels.rows import DenseRows, Rows, padded
 from fastsgd._kernels.shuffle import HEADER, IN_ORDER, RowNumbers, fill_permutation
@@ -126,7 +126,7 @@ class ScaleFreeLearner:
         metric = scales.fit_to(n_columns, len(roles), bool(recipe.l1))
         self._method = online_newton.Method(
             recipe.loss,
-            recipe.loss if loss.solved_as is None else loss.solved_as,
+            solved_code(recipe.loss),
             recipe.epsilon,
             has_classes,
             loss.has_log_link,
