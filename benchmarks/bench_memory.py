@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.large import run_script
+from benchmarks.processes import run_script
 
 WARM_UP = """
 import json, resource, sys, time, tracemalloc, warnings

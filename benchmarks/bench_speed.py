@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import cases, large, optimum_race
+from benchmarks import cases, optimum_race, processes
 from benchmarks.contest import OURS, PEER, race
 
 SECONDS, QUICK_SECONDS = 0.6, 0.2
@@ -14,7 +14,7 @@ SECONDS, QUICK_SECONDS = 0.6, 0.2
         pytest.param(
             case, id=f"{case.group.title}: {case.name}", marks=[pytest.mark.quick] * case.quick
         )
-        for case in cases.CASES + optimum_race.CASES + large.CASES
+        for case in cases.CASES + optimum_race.CASES + processes.CASES
     ],
 )
 def test_speed(benchmark, pytestconfig, case):

@@ -29,7 +29,7 @@ from fastsgd._kernels.losses import CODES, LOSSES
 from fastsgd._kernels.rows import Rows
 from fastsgd._kernels.state import STANDING, Models, Recipe, Status
 from fastsgd._memory import Memory
-from fastsgd._model import LinearModel, one_curve
+from fastsgd._model import LinearModel, one_curve, proved_gap
 from fastsgd._parameters import Accepted, check_parameters
 from fastsgd._safeguard import notices
 from fastsgd._safeguard.fits import guard, hopeless_loss
@@ -260,11 +260,13 @@ class SGDEstimator(LinearModel):
     ) -> None:
         if len(runs) > data.n_models:
             models, runs = copied(models, own), runs[own]
-        is_guarded = settings.safeguard and settings.learning_rate != "auto"
-        choices = self._choices(settings, counts_budget=True) if is_guarded else None
-        if not choices and any([run.is_ruined for run in runs]):
+        is_auto = runs[0].certificate is not None
+        choices = self._choices(settings, counts_budget=True) if settings.safeguard else None
+        if choices:
+            runs = guard(data, recipe, models, runs, choices, plan)
+        elif any([run.is_ruined for run in runs]):
             raise notices.overflow_error(runs)
-        rescued = guard(data, recipe, models, runs, choices, plan.held_out) if choices else []
+        rescued = [k for k, run in enumerate(runs) if run.is_rescued]
         excused = rescued if choices and choices.has_default_steps else ()
         if recipe.tol >= 0 and any(
             [run.status == _OUT_OF_EPOCHS for k, run in enumerate(runs) if k not in excused]
@@ -276,10 +278,10 @@ class SGDEstimator(LinearModel):
         if data.n_targets > 1:
             standings["steps_behind"] = (n_epochs - standings["epochs"]) * data.n_rows
         memory = Memory(standings, models.hidden if settings.average else None)
-        for roles in data.groups if runs[0].is_optimal or (rescued and not settings.nu) else ():
-            if runs[0].is_optimal or roles[0].model in rescued:
+        for roles in data.groups if is_auto or (rescued and not settings.nu) else ():
+            if is_auto or roles[0].model in rescued:
                 scales = memory.rescued[roles[0].model] = Scales.of(data, settings.fit_intercept)
-                scales.figures["is_asked_for"] = runs[0].is_optimal
+                scales.figures["is_asked_for"] = is_auto
         scores = [run.validation_scores for run in runs if run.validation_scores is not None]
         coef = self._as_coef(models.coefs)
         fitted = {
@@ -289,6 +291,7 @@ class SGDEstimator(LinearModel):
             "loss_curve_": one_curve(data, [run.losses for run in runs]),
             "validation_scores_": one_curve(data, scores) if scores else None,
             "rescued_": bool(rescued),
+            "dual_gap_": proved_gap(data, runs),
             "_memory": memory,
             "_own_coef": coef,
         }
@@ -342,7 +345,8 @@ class SGDEstimator(LinearModel):
             if "coef_" not in state and (names := feature_names(X)) is not None:
                 state["feature_names_in_"] = names
             state.update(coef_=coef, _own_coef=coef, _memory=stream.memory)
-            state.update(n_features_in_=rows.n_columns, n_iter_=1, validation_scores_=None)
+            state.update(n_features_in_=rows.n_columns, n_iter_=1)
+            state.update(validation_scores_=None, dual_gap_=None)
         state[self._intercept_name] = self._published(stream.models)
         state["t_"] = t + n_rows
         state["rescued_"] = stream.is_rescued

@@ -106,8 +106,8 @@ _TEXTS = {
     "test_ratio": ("float", "The share of rows to test on."),
     "tol": (
         "float or None",
-        'The least gain of an epoch that counts; None runs all epochs. Under "auto", about '
-        "how near the optimum to get, as a share of the best constant's loss.",
+        'The least gain of an epoch that counts; None runs all epochs. Under "auto", the '
+        "largest gap to the optimum, as a share of the objective or of its gain over a constant.",
     ),
     "tweedie_power": ("float", 'The variance power of the "tweedie" loss: 1 is Poisson, 2 gamma.'),
     "validation_fraction": ("float", "The share of rows that `early_stopping` holds out."),
@@ -130,6 +130,8 @@ progressive_loss_ : float
     After `partial_fit`, the mean loss of recent rows, each taken before it was learnt.
 rescued_ : bool
     Whether the model comes from the safeguard.
+dual_gap_ : float, ndarray or None
+    After "auto" or a rescue, the objective is proved to be this near its optimum.
 n_features_in_, feature_names_in_ : int, ndarray
     The number of columns, and a frame's names for them."""
 

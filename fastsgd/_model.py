@@ -1,21 +1,25 @@
 """What every fitted model shares: checking new rows, predicting, and pickling."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from fastsgd import _messages
 from fastsgd._data.dataset import Summable
 from fastsgd._data.features import Names, column_labels, is_dask
 from fastsgd._data.views import FLOAT32, FLOATS
 from fastsgd._docs import documented
 from fastsgd._predict import Coefs, as_predictable, linear_scores, r_squared
 from fastsgd._simd.loads import AnyFloats, Floats
+from fastsgd._solvers.training import Run
+from fastsgd._warnings import warn
 
 FORMAT_VERSION = 2
 _OPTIONAL_ATTRIBUTES = "feature_names_in_", "loss_curve_", "n_iter_"
@@ -32,6 +36,17 @@ def one_curve(data: Summable, curves: list[Floats]) -> Floats | list[Floats]:
         total[: curve.size] += curve
         total[curve.size :] += curve[-1]
     return total / len(curves)
+
+
+def proved_gap(data: Summable, runs: Sequence[Run]) -> float | Floats | None:
+    """`dual_gap_`: of all classes together, or of each target. It warns if the solver gave up."""
+    certificates = [run.certificate for run in runs if run.certificate]
+    if not certificates:
+        return None
+    gaps = np.array([run.certificate.gap if run.certificate else np.nan for run in runs])
+    if not all([each.is_complete for each in certificates]):
+        warn(_messages.GAVE_UP.format(gap=np.nansum(gaps)), ConvergenceWarning)
+    return gaps if data.n_targets > 1 else float(gaps.sum())
 
 
 class LinearModel(BaseEstimator):
@@ -143,6 +158,8 @@ class LinearModel(BaseEstimator):
             )
         self.__dict__.update(state)
         del self.__dict__["_format_version"]
+        if "rescued_" in state:
+            self.__dict__.setdefault("dual_gap_", None)
 
 
 @documented

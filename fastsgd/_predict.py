@@ -199,7 +199,7 @@ def lazy_d_squared(
     if thetas.shape != (data.n_targets, data.n_columns + 1):
         raise ValueError(f"coef_ has the shape {coefs.shape}, which does not fit this X and y.")
     for role, theta in zip(data.roles, thetas, strict=True):
-        objective = Objective.of(data.part(role), recipe, 0.0)
+        objective = Objective.of(data.part(role), recipe, 0.0, is_capped=False)
         scores.append(1 - objective.mean_loss(theta) / objective.constant.value)
     return float(np.mean(scores))
 

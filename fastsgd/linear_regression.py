@@ -10,7 +10,7 @@ from fastsgd._data.dataset import Dataset, Summable, read
 from fastsgd._data.features import refuse_dask, require_finite
 from fastsgd._docs import documented
 from fastsgd._kernels.state import Models, Recipe
-from fastsgd._model import LinearRegressor, one_curve
+from fastsgd._model import LinearRegressor, one_curve, proved_gap
 from fastsgd._parameters import check_parameters
 from fastsgd._safeguard.fits import guard
 from fastsgd._safeguard.thresholds import Choices
@@ -39,6 +39,8 @@ class LinearRegression(LinearRegressor):
         After a gradient fit: the mean squared error of each step or epoch, and their number.
     rescued_
         Whether the model comes from the safeguard.
+    dual_gap_
+        After a rescue, the mean squared error is proved to be this near the least; else None.
     """
 
     @property
@@ -57,7 +59,7 @@ class LinearRegression(LinearRegressor):
         """Least squares, by a QR factorisation. Dependent columns are allowed."""
         refuse_dask(X_train)
         data = cast(Dataset, read(X_train, y_train, None))
-        return self._publish(data, _as_models(least_squares(data)), {"rescued_": False})
+        return self._publish(data, _as_models(least_squares(data)), {"rescued_": False, "dual_gap_": None})
 
     @ignoring_overflow
     def fit_gd(
@@ -150,8 +152,11 @@ class LinearRegression(LinearRegressor):
         choices: Choices | None,
     ) -> Self:
         curves = [2 * run.losses for run in runs]  # the kernels' loss is half the squared error
+        runs = guard(data, recipe, models, runs, choices, Plan(())) if choices else runs
+        gap = proved_gap(data, runs)
         fitted = {
-            "rescued_": bool(choices and guard(data, recipe, models, runs, choices)),
+            "rescued_": any([run.is_rescued for run in runs]),
+            "dual_gap_": None if gap is None else 2 * gap,
             "loss_curve_": one_curve(data, curves),
             "n_iter_": max(map(len, curves)),
         }

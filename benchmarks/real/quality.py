@@ -20,13 +20,14 @@ def scores_of(model, X):
     return getattr(model, "decision_function", model.predict)(X).reshape(X.shape[0], -1)
 
 
-def measures(loss, y, scores):
+def measures(loss, y, scores, weights=None):
     """`quality` is 1 for a perfect model and 0 for a constant: Gini under the hinge loss, and
-    otherwise the share of a constant's loss that is saved, which for squared error is R²."""
+    otherwise the share of a constant's loss that is saved, which for squared error is R².
+    `weights` are for the loss of a classifier."""
     if not np.isfinite(scores).all():
         return {"quality": -np.inf}
-    if loss == "huber":
-        constant = mean_loss(loss, y, np.median(y)[None])
+    if loss in ("huber", "quantile", "poisson"):
+        constant = mean_loss(loss, y, (np.mean if loss == "poisson" else np.median)(y)[None])
         return {"quality": 1 - mean_loss(loss, y, scores) / constant, "R²": r2_score(y, scores)}
     if loss == "squared_error":
         return dict.fromkeys(("quality", "R²"), r2_score(y, scores[:, 0]))
@@ -38,8 +39,8 @@ def measures(loss, y, scores):
     }
     if loss == "hinge":
         return {"quality": 2 * result["AUC"] - 1, **result}
-    shares, value = members.mean(axis=0), mean_loss(loss, y, scores)
-    constant = mean_loss(loss, y, logit(shares) if loss == "log_loss" else 2 * shares - 1)
+    shares, value = np.average(members, 0, weights), mean_loss(loss, y, scores, weights)
+    constant = mean_loss(loss, y, logit(shares) if loss == "log_loss" else 2 * shares - 1, weights)
     if loss == "log_loss":
         result["log loss"] = value
     return {"quality": 1 - value / constant, **result}

@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from benchmarks import report
-from benchmarks.real import fits, streams, tasks
+from benchmarks.real import fits, flaws, streams, tasks
 
 METHOD = """
 Tasks: {counts}. Each table is used raw and standardised, and each text in three forms.
@@ -47,6 +47,7 @@ def main(folder, words, *packages):
     text = report.heading("Real data", " --real")
     text += METHOD.format(counts=", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     tables = fits.tables(_measure(fits.records, chosen, Path(folder) / "fits.csv"))
+    tables |= flaws.tables(_measure(flaws.records, chosen, Path(folder) / "flaws.csv", -1))
     if long := [task for task in chosen if streams.suits(task)]:
         shuffled = _measure(streams.shuffled_records, long, Path(folder) / "streams.csv", -1)
         dense = [task for task in long if task.form in ("raw", "standardised")]

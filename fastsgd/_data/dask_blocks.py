@@ -5,9 +5,8 @@ own seed, so the number of workers never shows in a result.
 """
 
 import copy
-import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -19,14 +18,15 @@ import numpy as np
 import scipy.sparse as sp
 from dask.base import get_scheduler
 
-from fastsgd._data.dataset import Dataset, Sum, Summable, in_memory
+from fastsgd._data.dataset import Dataset, Summable, in_memory
 from fastsgd._data.features import Names, as_rows, check_shape, feature_names, require_finite
-from fastsgd._data.sums import as_dense_rows, targets_and_weights
+from fastsgd._data.sums import Sum, added, as_dense_rows, targets_and_weights
 from fastsgd._data.targets import Labels, as_labels, as_weights, check_length, distinct, require_y
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.rows import SparseRows
 from fastsgd._kernels.state import Role
+from fastsgd._simd.loads import Floats
 from fastsgd._warnings import ignoring_overflow
 
 _FAN_IN = 16
@@ -111,15 +111,13 @@ def _checked_weight(examples: Examples, selection: Selection) -> float:
 
 
 @ignoring_overflow
-def _on_block(
-    function: Callable[[Dataset, int], Sum], role: Role | None, block: Dataset, number: int
-) -> Sum:
-    return function(block.seen_as(role) if role else block, number)
+def _on_block(function: Callable[..., Sum], role: Role | None, block: Dataset, extra: Any) -> Sum:
+    return function(block.seen_as(role) if role else block, extra)
 
 
 @ignoring_overflow
 def _add(*terms: Sum) -> Sum:
-    return reduce(operator.add, terms)
+    return reduce(added, terms)
 
 
 class BlockDataset(Summable):
@@ -170,19 +168,47 @@ class BlockDataset(Summable):
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         return self.sum_over_blocks(partial(_whole_block, function, arguments))
 
+    def new_state(self) -> list[Any]:
+        return [None] * len(self._blocks)
+
+    def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
+        pairs = self._round(partial(_with_state, function, arguments), state)
+        total, *state[:] = dask.persist(
+            _tree_sum([pair[0] for pair in pairs]),
+            *(pair[1] for pair in pairs),
+            optimize_graph=False,
+        )
+        return total.compute()
+
     def sum_over_blocks(self, function: Callable[[Dataset, int], Sum]) -> Sum:
         """One round: the sum of function(block, its number)."""
+        terms = self._round(function, range(len(self._blocks)))
+        return _tree_sum(terms).compute(optimize_graph=False)
+
+    def _round(self, function: Callable[[Dataset, Any], Any], extras: Iterable[Any]) -> list[Any]:
         task = dask.delayed(partial(_on_block, function, self.role))
         # Rounds under one name would look like one big group of root tasks, which Dask places
         # without regard to where their blocks are.
         name = f"fastsgd-round-{uuid4().hex}"
-        terms = [task(block, at, dask_key_name=(name, at)) for at, block in enumerate(self._blocks)]
-        while len(terms) > 1:
-            terms = [
-                dask.delayed(_add)(*terms[at : at + _FAN_IN])
-                for at in range(0, len(terms), _FAN_IN)
-            ]
-        return terms[0].compute(optimize_graph=False)
+        return [
+            task(*pair, dask_key_name=(name, at))
+            for at, pair in enumerate(zip(self._blocks, extras, strict=True))
+        ]
+
+
+def _tree_sum(terms: list[Any]) -> Any:
+    while len(terms) > 1:
+        starts = range(0, len(terms), _FAN_IN)
+        terms = [dask.delayed(_add)(*terms[at : at + _FAN_IN]) for at in starts]
+    return terms[0]
+
+
+def _with_state(
+    function: Callable[..., Sum], arguments: tuple[object, ...], block: Dataset, old: Floats | None
+) -> tuple[Sum, Floats]:
+    """It writes to a copy, since Dask may run a task twice."""
+    state = block.new_state() if old is None else old.copy()
+    return function(block.examples, block.selection, state, *arguments), state
 
 
 def _whole_block(

@@ -1,11 +1,10 @@
 """Checked training data, as something to take sums over."""
 
 import math
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +20,7 @@ from fastsgd._data.features import (
     require_finite,
 )
 from fastsgd._data.sparse import ALL_COLUMNS, Columns, occupied_columns
+from fastsgd._data.sums import NOTHING, Sum
 from fastsgd._data.targets import (
     NO_WEIGHTS,
     Classes,
@@ -33,21 +33,22 @@ from fastsgd._data.targets import (
     require_finite_values,
 )
 from fastsgd._kernels.batch import Selection
+from fastsgd._kernels.duality import row_loss
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import CODES, LOSSES, SQUARED_ERROR, Loss
-from fastsgd._kernels.rows import Rows, SparseRows
+from fastsgd._kernels.rows import Rows, SparseRows, padded
 from fastsgd._kernels.shuffle import RowNumbers
 from fastsgd._kernels.state import Role
 from fastsgd._simd.loads import Floats
+from fastsgd._simd.vectors import WIDEST
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 
-Sum = TypeVar("Sum")
 ClassWeight = dict[object, float] | str | None
 
 ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
-_ROW_OVERHEAD_ENTRIES = 8
+_ROW_OVERHEAD_ENTRIES, _SPARSE_ENTRY = 24, 5
 _GOLDEN_RATIO = 0.6180339887498949
-_UNSEEN = 1e-6  # the spread presumed of a column that is constant in a sample, for its size
+_SQUARED_ERROR = row_loss(SQUARED_ERROR, 0.0)
 _CANCELLED = 1e-4  # a variance that is less of the mean square is summed again, around the mean
 
 
@@ -82,6 +83,14 @@ class Summable(ABC):
         """
 
     @abstractmethod
+    def new_state(self) -> Any:
+        """Three padded lines of zeros, with a number for each row, kept where the rows are."""
+
+    @abstractmethod
+    def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
+        """The sum of function(examples, selection, state, *arguments), which may write `state`."""
+
+    @abstractmethod
     def seen_as(self, role: Role) -> Self:
         """The same rows, with the targets of one model."""
 
@@ -89,6 +98,11 @@ class Summable(ABC):
         twin = object.__new__(type(self))
         twin.__dict__ = {**self.__dict__, "_target_moments": None, **changes}
         return twin
+
+    @property
+    def row_cost(self) -> int:
+        """What a pass spends on a row, in entries of a dense one."""
+        return _ROW_OVERHEAD_ENTRIES + self.row_entries * (_SPARSE_ENTRY if self.is_sparse else 1)
 
     @property
     def n_models(self) -> int:
@@ -141,10 +155,6 @@ class Summable(ABC):
         """About so many rows; or all, if that is over half of them or they are not at hand."""
         return self
 
-    def telling_sample(self, size: float) -> Self:
-        """The same, but rows that lie far out are likelier, and weigh that much less."""
-        return self
-
     @property
     def moments(self) -> sums.Moments:
         """Of the columns. Values whose squares overflow raise FloatingPointError."""
@@ -166,7 +176,7 @@ class Summable(ABC):
         mean = 0.0
         for _ in range(2):
             constant = np.array((mean,))
-            found = self.total(sums.loss_sums, SQUARED_ERROR, 0.0, constant, threaded=False)
+            found = self.total(sums.primal_sums, NOTHING, _SQUARED_ERROR, constant, threaded=False)
             if not (weight := found.weight):
                 return TargetMoments(0.0, 0.0, 0.0, 0.0)
             shift, squares = -found.slope / weight, 2 * found.loss / weight
@@ -191,17 +201,26 @@ class Dataset(Summable):
         self.selection, self._moments = Selection(ALL_ROWS, 0, self.n_rows), []
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
-        row_entries = _ROW_OVERHEAD_ENTRIES + self.row_entries
         # A block's result may be as long as the weights, which has to be small beside the block.
         block_entries = max(BLOCK_ENTRIES, 4 * self.n_columns)
-        if self.n_rows * row_entries < block_entries:
+        if self.n_rows * self.row_cost < block_entries:
             return function(self.examples, self.selection, *arguments)
+        parts = [  # they begin on whole vectors, so that no two write to the same one
+            Selection(self.row_numbers, WIDEST * start, min(WIDEST * stop, self.n_rows))
+            for start, stop in blocks(
+                padded(self.n_rows) // WIDEST, WIDEST * self.row_cost, block_entries
+            )
+        ]
         results = map_threads(
-            lambda block: function(self.examples, Selection(self.row_numbers, *block), *arguments),
-            blocks(self.n_rows, row_entries, block_entries),
-            None if threaded else 1,
+            lambda part: function(self.examples, part, *arguments), parts, None if threaded else 1
         )
-        return reduce(operator.add, results)
+        return reduce(sums.added, results)
+
+    def new_state(self) -> Floats:
+        return np.zeros(3 * padded(self.n_rows))
+
+    def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
+        return self.total(function, state, *arguments)
 
     def seen_as(self, role: Role) -> Self:
         return self._changed(examples=Examples(*self.examples[:4], *role[1:]))
@@ -235,20 +254,6 @@ class Dataset(Summable):
         chosen = ((strata + strata * _GOLDEN_RATIO % 1.0) * (self.n_rows / strata.size)).astype(int)
         return self.subset(self.row_numbers[chosen] if self.row_numbers.size else chosen)
 
-    def telling_sample(self, size: float) -> Self:
-        _, _, mean, variance = self.sample(size / 2).moments
-        # A row's scores under two random models of unit variance tell how far out it is.
-        signs = np.where(_scattered(2 * mean.size).reshape(-1, 2).T < 0.5, -1.0, 1.0)
-        spread = np.where(variance, np.sqrt(variance * mean.size), _UNSEEN * (abs(mean) + _UNSEEN))
-        probes = np.column_stack([signs / spread, np.einsum("ij,j", signs, -mean / spread)])
-        found = self.total(_far_rows, probes, size / self.n_rows)
-        chosen, chances = map(np.concatenate, zip(*found, strict=True))
-        given, weights = self.examples.weights, np.zeros(self.examples.rows.n_rows)
-        weights[chosen] = (
-            (given[chosen] if given.size else 1.0) * chosen.size / self.n_rows / chances
-        )
-        return self.subset(chosen)._changed(examples=self.examples._replace(weights=weights))
-
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
         """Without the columns that neither a row nor `also` uses, if they are many."""
         rows, columns = occupied_columns(self.examples.rows, also)
@@ -259,22 +264,6 @@ class Dataset(Summable):
         return self._changed(
             examples=examples, n_columns=rows.n_columns, columns=columns, _moments=[]
         )
-
-
-def _scattered(count: int) -> Floats:
-    """Numbers in [0, 1), the same on every call."""
-    return np.random.default_rng(count).random(count)
-
-
-def _far_rows(
-    examples: Examples, selection: Selection, probes: Floats, share: float
-) -> list[tuple[NDArray[np.integer], Floats]]:
-    """Some rows' numbers, and the chance that each had."""
-    first, second = np.square(sums.predictions(examples.rows, selection, probes)).T
-    chances = np.square(first + second + 2.0) * (share / 20)  # `share` on average, if normal
-    at = np.flatnonzero(~(_scattered(chances.size) >= chances))
-    numbers, places = selection.row_numbers, selection.start + at
-    return [(numbers[places] if numbers.size else places, np.fmin(chances[at], 1.0))]
 
 
 def _check_domain(examples: Examples, selection: Selection, loss: str, parameter: float) -> int:

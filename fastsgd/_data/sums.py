@@ -3,27 +3,27 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._data.views import flat, read_only
-from fastsgd._kernels import batch
+from fastsgd._kernels import batch, passes
 from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.classes import fill_winners
+from fastsgd._kernels.duality import RowLoss
 from fastsgd._kernels.examples import Examples
-from fastsgd._kernels.losses import SHARP, Rounding
 from fastsgd._kernels.rows import DenseRows, Rows, padded
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import AnyFloats, Floats
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST
 from fastsgd._threads import blocks
 
 _DENSE_BLOCK_ENTRIES = 2**17
-_ROWS_FOR_QUANTILE = 2048
 _FEWEST_ROWS_FOR_KERNEL = 200  # NumPy's argmax starts sooner, but is slow along short lines
 
+Sum = TypeVar("Sum")
 ThetaList = Sequence[Floats] | Floats
 
 NOTHING = np.empty(0)
@@ -35,10 +35,31 @@ def inner(first: Floats, second: Floats) -> float:
     return float(first.dot(second) if first.size < 8192 else np.einsum("i,i", first, second))
 
 
-class LossSums(NamedTuple):
+def added(first: Sum, second: Sum) -> Sum:
+    """Plain records of sums are added field by field."""
+    if isinstance(first, PrimalSums | DualSums):
+        return first._make(map(operator.add, first, second))  # type: ignore[call-overload]
+    return operator.add(first, second)
+
+
+class Smoothing(NamedTuple):
+    """What Newton's method needs of a piecewise loss."""
+
+    mu: float = 0.0  # how far its corners are rounded
+    previous_mu: float = 0.0
+    damping: float = 0.0  # each row gets this curvature, over its squared distance from a bend
+
+
+_NO_SMOOTHING = Smoothing()
+
+
+class PrimalSums(NamedTuple):
     """Weighted sums over rows."""
 
     loss: float
+    smoothed: float
+    previous_smoothed: float
+    gap: float  # the loss less its tangent at the smoothed slope
     weight: float
     squared_weight: float
     slope: float
@@ -47,46 +68,81 @@ class LossSums(NamedTuple):
     gradient: Floats
     hessian: Floats
 
-    def __add__(self, other: Self) -> Self:  # type: ignore[override]
-        return type(self)(*map(operator.add, self, other))
 
-
-def loss_sums(
+def primal_sums(
     examples: Examples,
     selection: Selection,
-    loss: int,
-    epsilon: float,
+    state: Floats,
+    loss: RowLoss,
     theta: Floats,
-    rounding: Rounding = SHARP,
     with_gradient: bool = False,
+    smoothing: Smoothing = _NO_SMOOTHING,
+    threshold: float = 0.0,
     offsets: Floats = NOTHING,
     row_losses: Floats = NOTHING,
-) -> LossSums:
+) -> PrimalSums:
     """`theta` may be an intercept alone. With padded `offsets`, the Hessian is taken as well."""
     side = offsets.size
-    scratch = np.empty(batch.SCRATCH + batch.ROWS_AT_ONCE * side)
-    gradient = np.zeros(theta.size + COLUMNS_AT_ONCE) if with_gradient else NOTHING
+    scratch = np.empty(passes.SCRATCH + batch.ROWS_AT_ONCE * side)
+    gradient = np.zeros(theta.size + WIDEST) if with_gradient else NOTHING
     hessian = np.zeros(side * side) if side else NOTHING
-    outputs = scratch, gradient, hessian, row_losses
-    sums = batch.sum_losses(examples, selection, loss, epsilon, *rounding, theta, offsets, *outputs)
+    inputs = selection, state, loss, theta, *smoothing, threshold, offsets
+    sums = run(passes.primal_sums, examples, *inputs, scratch, gradient, hessian, row_losses)
     if with_gradient:
         gradient = gradient[: theta.size]
-        gradient[-1] = sums[3]
-    return LossSums(*sums, gradient, hessian)
+        gradient[-1] = sums[6]
+    return PrimalSums(*sums, gradient, hessian)
+
+
+class DualSums(NamedTuple):
+    """Weighted sums over rows x, each with a dual variable u."""
+
+    loss: float
+    slope: float
+    tangent: float  # L(z, u)
+    positive: float  # of the u above zero
+    negative: float  # of the -u above zero
+    gradient: Floats  # u x
+    magnitudes: Floats  # |u x|
+
+
+def dual_sums(
+    examples: Examples,
+    selection: Selection,
+    state: Floats,
+    loss: RowLoss,
+    step: Floats,
+    factors: tuple[float, float],
+) -> DualSums:
+    vectors, scratch = np.zeros((2, step.size + WIDEST)), np.empty(passes.SCRATCH)
+    sums = run(passes.dual_sums, examples, selection, state, loss, step, *factors, scratch, *vectors)
+    return DualSums(*sums, *vectors[:, : step.size - 1])
+
+
+def hessian_product(
+    examples: Examples, selection: Selection, state: Floats, vector: Floats
+) -> Floats:
+    product = np.zeros(vector.size + WIDEST)
+    last = run(passes.hessian_product, examples, selection, state, vector, product)
+    product[vector.size - 1] = last
+    return product[: vector.size]
+
+
+def run(kernel: Callable[..., Sum], examples: Examples, *arguments: object) -> Sum:
+    """Call a kernel whose other arguments always have the same types."""
+    return entry_point(kernel, examples.rows.kind, examples, *arguments)(examples, *arguments)
 
 
 def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Floats, Floats]:
     n_rows = selection.stop - selection.start
     targets, weights = np.empty(n_rows), np.empty(n_rows)
-    batch.read_targets(examples, selection, targets, weights)
+    run(batch.read_targets, examples, selection, targets, weights)
     return targets, weights
 
 
-def quantile_sum(examples: Examples, selection: Selection, share: float) -> Floats:
-    """The weight of some of the block's rows, and that times their weighted quantile."""
-    step = (selection.stop - selection.start) // _ROWS_FOR_QUANTILE + 1
-    targets, weights = (each[::step] for each in targets_and_weights(examples, selection))
-    return weights.sum() * np.array([1.0, quantile(targets, weights, share)])
+def target_sample(examples: Examples, selection: Selection, step: int) -> list[Floats]:
+    """Every so many rows' targets, over their weights."""
+    return [np.array(targets_and_weights(examples, selection))[:, ::step].copy()]
 
 
 def quantile(values: Floats, weights: Floats, share: float) -> float:
@@ -186,9 +242,10 @@ class Moments(NamedTuple):
         return type(self)(*counts, self.mean + share * gap, variance)
 
 
-def column_moments(examples: Examples, selection: Selection) -> Moments:
+def column_moments(examples: Examples, selection: Selection, state: Floats = NOTHING) -> Moments:
+    """With the solver's `state`, rows count by their curvature."""
     n_columns = examples.rows.n_columns
     size = padded(n_columns)
     sums = np.zeros(4 * size)
-    counts = batch.column_moments(examples, selection, sums)
+    counts = run(batch.column_moments, examples, selection, state[state.size // 3 * 2 :], sums)
     return Moments(*counts, sums[size : size + n_columns], sums[2 * size : 2 * size + n_columns])

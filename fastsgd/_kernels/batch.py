@@ -6,8 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.losses import Rounding, loss_terms
-from fastsgd._kernels.matrices import add_outer_products
 from fastsgd._kernels.rows import (
     DenseRows,
     Rows,
@@ -24,15 +22,10 @@ from fastsgd._kernels.rows import (
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import AnyFloats, Floats, item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, column_run
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, maximum, opaque, sqrt, where
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, maximum, opaque, where
 
 ROWS_AT_ONCE = 32
 """Losses are taken for so many rows at a time, so that they can be taken in vectors."""
-
-# The lines of `sum_losses`' scratch space. The rows of the Hessian's update follow them.
-_TARGETS, _WEIGHTS, _PREDICTIONS, _SLOPES, _ROOTS, _VALUES, SCRATCH = range(
-    0, 7 * ROWS_AT_ONCE, ROWS_AT_ONCE
-)
 
 
 class Selection(NamedTuple):
@@ -50,94 +43,13 @@ def row_number(selection: Selection, position: int) -> int:
 
 
 @inline
-def _copy_row(rows: Rows, row: int, factor: float, offsets: Floats, line: Floats) -> None:
+def copy_row(rows: Rows, row: int, factor: float, offsets: Floats, line: Floats) -> None:
     """line = factor · (row + offsets), in whole vectors."""
     at = 0
     while at < offsets.size:
         store(line, at, factor * load_up_to(offsets, at, offsets.size - at, column_run(0.0)))
         at = opaque(at + COLUMNS_AT_ONCE)
     add_row(rows, row, factor, line)
-
-
-@kernel
-def sum_losses(
-    examples: Examples,
-    selection: Selection,
-    loss: int,
-    epsilon: float,
-    width: float,
-    damping: float,
-    theta: Floats,
-    offsets: Floats,
-    scratch: Floats,
-    gradient: Floats,
-    hessian: Floats,
-    row_losses: Floats,
-) -> tuple[float, float, float, float, float, float]:
-    """The weighted sums of the loss, 1, the weight, the slope, its square and the curvature.
-
-    `theta` may be an intercept alone. Outputs that are empty are left out. The padded Hessian is
-    that of [row, 0] + `offsets`.
-    """
-    rows, coef, intercept = examples.rows, theta[:-1], item(theta, theta.size - 1)
-    losses = weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
-    distance, side = prefetch_distance(rows), offsets.size
-    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        count = min(ROWS_AT_ONCE, selection.stop - first)
-        for at in range(ROWS_AT_ONCE):
-            target = weight = prediction = 0.0
-            if at < count:
-                row = row_number(selection, first + at)
-                target, weight = target_and_weight(examples, row, 0.0)
-                if coef.size:
-                    ahead = row_number(selection, first + at + distance)
-                    prediction = dot(rows, row, ahead, coef, 0.0)
-            store(scratch, _TARGETS + at, target)
-            store(scratch, _WEIGHTS + at, weight)
-            store(scratch, _PREDICTIONS + at, prediction)
-
-        at = 0
-        while at < count:
-            shares = load(scratch, _WEIGHTS + at, losses)
-            predictions = where(shares != 0.0, load(scratch, _PREDICTIONS + at, losses), 0.0)
-            targets = where(shares != 0.0, load(scratch, _TARGETS + at, losses), 0.0)
-            value, slope, curvature = loss_terms(
-                loss, epsilon, Rounding(width, damping), targets, predictions + intercept
-            )
-            curvature *= shares
-            store(scratch, _VALUES + at, shares * value)
-            store(scratch, _SLOPES + at, shares * slope)
-            if hessian.size:
-                store(scratch, _ROOTS + at, sqrt(curvature))
-            losses += shares * value
-            weights += shares
-            squared_weights += shares * shares
-            slopes += shares * slope
-            squared_slopes += shares * slope * slope
-            curvatures += curvature
-            at = opaque(at + COLUMNS_AT_ONCE)
-
-        curved = 0
-        for at in range(count if gradient.size or row_losses.size else 0):
-            row = row_number(selection, first + at)
-            if row_losses.size:
-                store(row_losses, first + at - selection.start, item(scratch, _VALUES + at))
-            if gradient.size and item(scratch, _SLOPES + at) != 0.0:
-                add_row(rows, row, item(scratch, _SLOPES + at), gradient)
-            if hessian.size and item(scratch, _ROOTS + at) != 0.0:
-                line = scratch[SCRATCH + curved * side :]
-                _copy_row(rows, row, item(scratch, _ROOTS + at), offsets, line)
-                curved += 1
-        if curved:
-            add_outer_products(scratch[SCRATCH:], curved, side, hessian)
-    return (
-        collapse(losses, 0.0),
-        collapse(weights, 0.0),
-        collapse(squared_weights, 0.0),
-        collapse(slopes, 0.0),
-        collapse(squared_slopes, 0.0),
-        collapse(curvatures, 0.0),
-    )
 
 
 @kernel
@@ -183,7 +95,7 @@ def copy_rows(rows: Rows, selection: Selection, offsets: Floats, block: Floats) 
     for position in range(selection.start, selection.stop):
         prefetch_row(rows, row_number(selection, position + distance))
         line = block[(position - selection.start) * offsets.size :]
-        _copy_row(rows, row_number(selection, position), 1.0, offsets, line)
+        copy_row(rows, row_number(selection, position), 1.0, offsets, line)
 
 
 @inline
@@ -222,17 +134,22 @@ _add_deviations = by_layout(_dense_deviations, _sparse_deviations)
 
 
 @kernel
-def column_moments(examples: Examples, selection: Selection, sums: Floats) -> tuple[float, float]:
+def column_moments(
+    examples: Examples, selection: Selection, factors: Floats, sums: Floats
+) -> tuple[float, float]:
     """Leave the columns' weighted means and variances in the second and third of four padded lines.
 
     Sums are taken around one of the rows, so an offset costs no digits and a constant column has
     no variance at all. Returns the total weight, and the weighted count of values other than zero.
+    Any `factors`, one for each selected row, multiply the sample and class weights.
     """
     rows, size, total, nonzeros = examples.rows, sums.size // 4, 0.0, column_run(0.0)
     distance = prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
         row, ahead = row_number(selection, position), row_number(selection, position + distance)
         weight = item(examples.weights, row) if examples.weights.size else 1.0
+        if factors.size:
+            weight = target_and_weight(examples, row, 0.0)[1] * item(factors, position)
         if weight != 0.0:
             if total == 0.0:
                 add_row(rows, row, 1.0, sums)

@@ -22,8 +22,22 @@ from fastsgd._simd.vectors import (
 )
 
 
+UNBOUNDED = 1e300  # unlike infinity, it can be multiplied by zero
+
+
+class Conjugate(NamedTuple):
+    """That of a piecewise quadratic loss: u y + gamma u² / 2 + epsilon |u|, for the target y and
+    a slope u from `low` to `high`. A class loss gives the range for y = 1."""
+
+    low: float
+    high: float
+    gamma: float = 0.0
+    epsilon: float = 0.0
+
+
 class Loss(NamedTuple):
     name: str
+    conjugate: Callable[[float], Conjugate] | None  # from the parameter, if piecewise quadratic
     needs_classes: bool = False
     curvature: float = 1.0  # the largest second derivative; a corner counts as 1
     is_quadratic: bool = False
@@ -33,15 +47,9 @@ class Loss(NamedTuple):
     suits_passive_aggressive: bool = False
     parameter: str | float = "epsilon"  # the setting that the formula gets, or a fixed number
     has_log_link: bool = False  # y is then positive, or for a parameter under 2 also zero
-    best_quantile: Callable[[float], float] = lambda parameter: 0.5  # of y, if it has a corner
     # For a loss that scikit-learn's SGD lacks: its D² in `sklearn.metrics`, and that one's keyword.
     metric: tuple[str, str] | None = None
     solved_as: int | None = None  # for a loss whose own optimum is useless
-
-    @property
-    def is_margin(self) -> bool:
-        """It charges in proportion to how far a row is inside a margin."""
-        return self.has_corner and self.needs_classes
 
 
 LOSSES: list[Loss] = []
@@ -61,27 +69,46 @@ def _logarithm(mean: float) -> float:
     return math.log(max(mean, 1e-300))
 
 
-SQUARED_ERROR = _code(Loss("squared_error", is_quadratic=True))
-HUBER = _code(Loss("huber", has_corner=True))
-INSENSITIVE = _code(Loss("epsilon_insensitive", has_corner=True, suits_passive_aggressive=True))
-SQUARED_INSENSITIVE = _code(Loss("squared_epsilon_insensitive", curvature=2.0))
-HINGE = _code(Loss("hinge", True, has_corner=True, suits_passive_aggressive=True))
-PERCEPTRON = _code(Loss("perceptron", True, has_corner=True, solved_as=HINGE))
-SQUARED_HINGE = _code(Loss("squared_hinge", True, 2.0))
-MODIFIED_HUBER = _code(Loss("modified_huber", True, 2.0, has_probabilities=True))
-LOG_LOSS = _code(Loss("log_loss", True, 0.25, link=_log_odds, has_probabilities=True))
+SQUARED_ERROR = _code(
+    Loss("squared_error", lambda _: Conjugate(-UNBOUNDED, UNBOUNDED, 1.0), is_quadratic=True)
+)
+HUBER = _code(Loss("huber", lambda limit: Conjugate(-limit, limit, 1.0), has_corner=True))
+INSENSITIVE = _code(
+    Loss(
+        "epsilon_insensitive",
+        lambda epsilon: Conjugate(-1.0, 1.0, 0.0, epsilon),
+        has_corner=True,
+        suits_passive_aggressive=True,
+    )
+)
+SQUARED_INSENSITIVE = _code(
+    Loss(
+        "squared_epsilon_insensitive",
+        lambda epsilon: Conjugate(-UNBOUNDED, UNBOUNDED, 0.5, epsilon),
+        curvature=2.0,
+    )
+)
+_HINGE = Loss("hinge", lambda _: Conjugate(-1.0, 0.0), True, has_corner=True)
+HINGE = _code(_HINGE._replace(suits_passive_aggressive=True))
+PERCEPTRON = _code(_HINGE._replace(name="perceptron", conjugate=None, solved_as=HINGE))
+SQUARED_HINGE = _code(Loss("squared_hinge", lambda _: Conjugate(-UNBOUNDED, 0.0, 0.5), True, 2.0))
+MODIFIED_HUBER = _code(
+    Loss("modified_huber", lambda _: Conjugate(-4.0, 0.0, 0.5), True, 2.0, has_probabilities=True)
+)
+LOG_LOSS = _code(Loss("log_loss", None, True, 0.25, link=_log_odds, has_probabilities=True))
 
 QUANTILE = _code(
     Loss(
         "quantile",
+        lambda quantile: Conjugate(-quantile, 1 - quantile),
         has_corner=True,
         parameter="quantile",
-        best_quantile=float,
         metric=("d2_pinball_score", "alpha"),
     )
 )
 _TWEEDIE = Loss(
     "tweedie",
+    None,
     False,
     math.inf,
     link=_logarithm,
@@ -103,7 +130,7 @@ def solved_code(code: int) -> int:
 
 
 class Rounding(NamedTuple):
-    """What the search for the optimum needs of a loss. SGD takes the loss as it is."""
+    """What the scale-free learner needs of a loss. SGD takes the loss as it is."""
 
     width: float = 0.0  # of the parabola that replaces a corner
     damping: float = 0.0  # how much curvature a row gets from a bend that it is not in
@@ -128,7 +155,17 @@ def _near_bend(distance: Real, rounding: Rounding) -> Real:
 
 
 @inline
-def _tweedie(power: Real, target: Real, log_mean: Real) -> tuple[Real, Real, Real]:
+def logistic_terms(target: Real, score: Real) -> tuple[Real, Real, Real]:
+    """log(1 + exp(-margin)), in a form that cannot overflow."""
+    margin = target * score
+    small = exp(negative(absolute(margin)))
+    large = 1.0 / (1.0 + small)
+    miss = where(margin > 0.0, small, 1.0) * large
+    return log(1.0 + small) - minimum(margin, 0.0), negative(target) * miss, small * large * large
+
+
+@inline
+def tweedie_terms(power: Real, target: Real, log_mean: Real) -> tuple[Real, Real, Real]:
     """Half the deviance. Models that share a pass have the same power."""
     log_target = log(maximum(target, 1e-300))
     if not anywhere(power != 1.0):
@@ -161,13 +198,10 @@ def loss_terms(
         limit = maximum(epsilon * one, rounding.width)
         value, slope, curvature = _huber(error, limit, epsilon / limit)
         return value, slope, maximum(curvature, epsilon * _near_bend(error, rounding))
-    if loss == LOG_LOSS:  # log(1 + exp(-margin)), in a form that cannot overflow
-        margin = target * prediction
-        small = exp(negative(absolute(margin)))
-        large = 1.0 / (1.0 + small)
-        miss = where(margin > 0.0, small, 1.0) * large
-        curvature = maximum(small * large * large, miss * _near_bend(margin, rounding))
-        return log(1.0 + small) - minimum(margin, 0.0), negative(target) * miss, curvature
+    if loss == LOG_LOSS:
+        value, slope, curvature = logistic_terms(target * one, prediction * one)
+        nearness = _near_bend(target * prediction, rounding)
+        return value, slope, maximum(curvature, absolute(slope) * nearness)
     if loss == QUANTILE:  # half the absolute error, tilted
         tilt, reach = 0.5 - epsilon, 0.5 * rounding.width
         if reach == 0.0:
@@ -183,7 +217,7 @@ def loss_terms(
             maximum(curvature, _near_bend(error, rounding)),
         )
     if loss == TWEEDIE or loss == POISSON or loss == GAMMA:
-        return _tweedie(epsilon * one, target * one, prediction * one)
+        return tweedie_terms(epsilon * one, target * one, prediction * one)
 
     # The others charge for an excess over a free zone; `direction` is its slope outside the zone.
     head_start = 0.5 * rounding.width  # centres the rounding on the corner

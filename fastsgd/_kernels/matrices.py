@@ -6,20 +6,28 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 import math
 
 from fastsgd._kernels.rows import padded
-from fastsgd._simd.jit import inline, kernel
+from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import Floats, item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, opaque
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, opaque
 
-_RIDGE = 1e-12  # of the diagonal, for dependent columns
+_SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
 
 
 @inline
+def _add_to(matrix: Floats, at: int, side: int, a: Real, b: Real, c: Real, d: Real) -> None:
+    store(matrix, at, load(matrix, at, a) + a)
+    store(matrix, at + side, load(matrix, at + side, a) + b)
+    store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + c)
+    store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + d)
+
+
+@subroutine
 def add_outer_products(lines: Floats, count: int, side: int, matrix: Floats) -> None:
-    """matrix += linesᵀ · lines, in tiles of four by one vector that stay in registers."""
-    for i in range(0, side, 4):
-        for j in range(0, i + 4, COLUMNS_AT_ONCE):
-            a = b = c = d = column_run(0.0)
+    """matrix += linesᵀ · lines, in tiles of eight by one vector that stay in registers."""
+    for i in range(0, side, 8):
+        for j in range(0, i + 8, COLUMNS_AT_ONCE):
+            a = b = c = d = e = f = g = h = column_run(0.0)
             line = 0
             while line < count * side:
                 x = load(lines, line + j, a)
@@ -27,12 +35,13 @@ def add_outer_products(lines: Floats, count: int, side: int, matrix: Floats) -> 
                 b += item(lines, line + i + 1) * x
                 c += item(lines, line + i + 2) * x
                 d += item(lines, line + i + 3) * x
+                e += item(lines, line + i + 4) * x
+                f += item(lines, line + i + 5) * x
+                g += item(lines, line + i + 6) * x
+                h += item(lines, line + i + 7) * x
                 line = opaque(line + side)
-            at = i * side + j
-            store(matrix, at, load(matrix, at, a) + a)
-            store(matrix, at + side, load(matrix, at + side, a) + b)
-            store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + c)
-            store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + d)
+            _add_to(matrix, i * side + j, side, a, b, c, d)
+            _add_to(matrix, (i + 4) * side + j, side, e, f, g, h)
 
 
 @inline
@@ -46,36 +55,30 @@ def _dot(first: Floats, at: int, second: Floats, other: int, count: int) -> floa
 
 
 @kernel
-def newton_direction(
-    matrix: Floats, diagonal: Floats, offsets: Floats, gradient: Floats, direction: Floats
-) -> None:
-    """Solve (matrix + diagonal) · direction = gradient, for the matrix of rows plus `offsets`.
+def cholesky_solve(matrix: Floats, side: int, diagonal: Floats, vector: Floats) -> None:
+    """Replace `vector` by the solution of (matrix + diagonal) · x = vector.
 
     The matrix is left as its Cholesky factor, with the pivots inverted. An empty `diagonal` says
-    that it already is. A variable with no curvature, or with infinite, stays where it is.
+    that it already is. A variable with no curvature, or with infinite, gets zero.
     """
-    side, size = offsets.size, gradient.size
     for i in range(diagonal.size):
         for j in range(i):
             rest = item(matrix, i * side + j) - _dot(matrix, i * side, matrix, j * side, j)
             store(matrix, i * side + j, rest * item(matrix, j * side + j))
         own = item(matrix, i * side + i) + item(diagonal, i)
-        pivot = max(own - _dot(matrix, i * side, matrix, i * side, i), 0.0) + _RIDGE * own
+        pivot = max(own - _dot(matrix, i * side, matrix, i * side, i), _SMALLEST_PIVOT * own)
         store(matrix, i * side + i, 1.0 / math.sqrt(pivot) if pivot > 0.0 else 0.0)
 
-    last = size - 1
-    for i in range(size):
-        shifted = item(gradient, i) + (item(offsets, i) * item(gradient, last) if i < last else 0.0)
-        rest = shifted - _dot(direction, 0, matrix, i * side, i)
-        store(direction, i, rest * item(matrix, i * side + i))
-    for i in range(last, -1, -1):
-        solved = item(direction, i) * item(matrix, i * side + i)
-        store(direction, i, solved)
+    for i in range(vector.size):
+        rest = item(vector, i) - _dot(vector, 0, matrix, i * side, i)
+        store(vector, i, rest * item(matrix, i * side + i))
+    for i in range(vector.size - 1, -1, -1):
+        solved = item(vector, i) * item(matrix, i * side + i)
+        store(vector, i, solved)
         j = 0
         while j < i:
-            store(direction, j, item(direction, j) - solved * item(matrix, i * side + j))
+            store(vector, j, item(vector, j) - solved * item(matrix, i * side + j))
             j = opaque(j + 1)
-    store(direction, last, item(direction, last) + _dot(direction, 0, offsets, 0, last))
 
 
 @inline

@@ -19,7 +19,7 @@ from fastsgd._simd.loads import (
     store,
 )
 from fastsgd._simd.runs import collapse, column_run, entry_run
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, Real, filled, opaque, width
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, Real, absolute, filled, opaque, width
 
 _PREFETCH_BYTES, FARTHEST_PREFETCH = 4096, 48
 _CACHED_BYTES = 2**23
@@ -184,20 +184,32 @@ def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lane
 dot = by_layout(_dense_dot, _sparse_dot)
 
 
-def _dense_add(rows: DenseRows, row: int, factor: float, sums: Floats) -> None:
+def _dense_add(rows: DenseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:
     run = column_run(0.0)
     for column in range(0, rows.n_columns, COLUMNS_AT_ONCE):
         x = load_up_to(rows.values, row * rows.n_columns + column, rows.n_columns - column, run)
-        store(sums, column, load(sums, column, run) + factor * x)
+        store(sums, column, load(sums, column, run) + factor * (x if is_signed else absolute(x)))
 
 
-def _sparse_add(rows: SparseRows, row: int, factor: float, sums: Floats) -> None:
+def _sparse_add(rows: SparseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:
     (entry, end), run = extent(rows, row), entry_run(0.0)
     while entry < end:
         x, place = load_up_to(rows.values, entry, end - entry, run), (rows.columns, entry)
+        x = x if is_signed else absolute(x)
         scatter(sums, *place, gather(sums, *place, x, 0.0) + factor * x, 0.0)
         entry = opaque(entry + width(run))
 
 
-# sums += factor · row, where `sums` is padded.
-add_row = by_layout(_dense_add, _sparse_add)
+_add = by_layout(_dense_add, _sparse_add)
+
+
+@inline
+def add_row(rows: Rows, row: int, factor: float, sums: Floats) -> None:
+    """sums += factor · row, where `sums` is padded."""
+    _add(rows, row, factor, True, sums)
+
+
+@inline
+def add_magnitudes(rows: Rows, row: int, factor: float, sums: Floats) -> None:
+    """sums += factor · |row|"""
+    _add(rows, row, factor, False, sums)

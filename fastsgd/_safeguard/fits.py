@@ -1,27 +1,31 @@
-"""The rule for a finished fit: it is left alone, or replaced by the optimum."""
+"""The rule for a finished fit: a bound clears it, or a better model replaces it."""
 
 import math
 from collections.abc import Sequence
-from itertools import chain
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList, inner
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.state import Models, Recipe, Status
-from fastsgd._safeguard import held_out, notices, screen
+from fastsgd._safeguard import notices
 from fastsgd._safeguard import thresholds as limits
+from fastsgd._safeguard.held_out import Candidate, predicts_better
 from fastsgd._safeguard.offset import review_offset
-from fastsgd._safeguard.task import Candidate, Penalty, Task, Verdict
+from fastsgd._safeguard.penalty import Penalty, fitted_penalty
 from fastsgd._safeguard.thresholds import Choices
-from fastsgd._simd.loads import Floats
-from fastsgd._solvers.learner import NONE_HELD_OUT
+from fastsgd._safeguard.visible import ignores_size, visible
 from fastsgd._solvers.models import Thetas, assign, can_hold
-from fastsgd._solvers.training import Run
-from fastsgd._threads import BLOCK_ENTRIES
+from fastsgd._solvers.optimum import ROUGH, Problem, Solution
+from fastsgd._solvers.training import Plan, Run
+
+
+class Verdict(NamedTuple):
+    solution: Solution
+    is_rescue: bool = True  # and not an optimum that was asked for, or an approximate run's finish
+    penalty: Penalty | None = None  # if not the problem's own
 
 
 def hopeless_loss(data: Summable) -> float:
@@ -37,41 +41,46 @@ def guard(
     models: Models,
     runs: Sequence[Run],
     choices: Choices,
-    validation: NDArray[np.bool_] = NONE_HELD_OUT,
-) -> list[int]:
-    """Replace, with one warning, the models that need it. Returns their numbers."""
-    rescued, remedy = list[int](), notices.REFITTED
+    plan: Plan,
+) -> list[Run]:
+    """Replace, with one warning, the models that need it. The runs that it returns say which."""
+    runs, remedy = list(runs), notices.OFFSET if recipe.intercept_cost else notices.REFITTED
     for roles in data.groups:
         numbers = [role.model for role in roles]
-        own = runs[numbers[0] : numbers[-1] + 1]
+        own, thetas = runs[numbers[0] : numbers[-1] + 1], Thetas(models, numbers, data.columns)
         is_finished = _is_finished(own, choices)
         # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
         if not (is_finished or any([run.overshot or run.is_ruined for run in own])):
             continue
-        thetas: ThetaList = Thetas(models, numbers, data.columns)
-        thetas = [*thetas] if len(roles) * data.n_columns < BLOCK_ENTRIES / 4 else thetas
         try:
             if recipe.intercept_cost:
-                verdict = review_offset(cast(Dataset, data), recipe, thetas[0], own[0], is_finished)
+                theta = review_offset(cast(Dataset, data), recipe, thetas[0], own[0], is_finished)
+                if theta is not None:
+                    assign(models, 0, data.columns, theta)
+                    runs[0] = runs[0]._replace(is_rescued=True)
+                continue
+            if own[0].certificate:
+                problem = Problem(data, [run.certificate.objective for run in own if run.certificate])
             else:
-                task = Task.of(data, roles, recipe, thetas)
-                verdict = _review(task, Candidate.of(thetas, own, task, validation), own, choices)
-            if verdict and not can_hold(models, verdict.thetas):
-                raise FloatingPointError
+                problem = Problem.of(data, roles, recipe, models.intercepts)
+            plain = Candidate(thetas, own[0].travel, any([r.overshot for r in own]), plan.held_out)
+            verdict = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
+            if not verdict:
+                continue
+            for model, certificate in zip(numbers, verdict.solution.certificates, strict=True):
+                if not can_hold(models, certificate.theta):
+                    raise FloatingPointError
+                assign(models, model, data.columns, certificate.theta)
+                changes = {"is_rescued": verdict.is_rescue, "certificate": certificate}
+                runs[model] = runs[model]._replace(**changes)
         except FloatingPointError:
             raise notices.overflow_error(own) from None
-        if verdict:
-            for model, theta in zip(numbers, verdict.thetas, strict=True):
-                assign(models, model, data.columns, theta)
-            rescued += numbers * verdict.is_rescue
-            remedy = notices.repenalised(verdict.penalty) if verdict.penalty else remedy
-    if rescued:
-        blew_up = any(runs[model].overshot or runs[model].is_ruined for model in rescued)
-        remedy = notices.OFFSET if recipe.intercept_cost else remedy
-        notices.warn_of_rescue(
-            data, blew_up, remedy, choices.has_auto and remedy == notices.REFITTED
-        )
-    return rescued
+        remedy = notices.repenalised(verdict.penalty) if verdict.penalty else remedy
+    if rescued := [run for run in runs if run.is_rescued]:
+        blew_up = any(run.overshot or run.is_ruined for run in rescued)
+        has_auto = choices.has_auto and remedy == notices.REFITTED
+        notices.warn_of_rescue(data, blew_up, remedy, has_auto)
+    return runs
 
 
 def _is_finished(runs: Sequence[Run], choices: Choices) -> bool:
@@ -81,87 +90,126 @@ def _is_finished(runs: Sequence[Run], choices: Choices) -> bool:
     )
 
 
-def _review(task: Task, plain: Candidate, runs: Sequence[Run], choices: Choices) -> Verdict | None:
+def _review(
+    problem: Problem, plain: Candidate, runs: Sequence[Run], choices: Choices
+) -> Verdict | None:
     """None leaves the runs alone. Overflowing data raises FloatingPointError."""
-    samples, verdict = screen.samples(task), None
-    first = next(samples)
-    # A classifier's first steps always overshoot, and under a log link no step is sure not to.
-    is_excusable = task.has_classes or LOSSES[task.objectives[0].loss].has_log_link
-    if any(run.is_ruined for run in runs):
-        verdict = Verdict(task.optimum())
-    elif runs[0].is_approximate:
-        verdict = _polished(task, plain)
-    elif runs[0].is_optimal:
-        pass
-    elif is_excusable and not _is_finished(runs, choices) and _beats_constant(first, plain):
-        return None
-    elif not screen.is_sound(task, chain([first], samples), plain, limits.CLEARED_SHORTFALL):
-        verdict = _replacement(task, plain)
-
-    if not (choices.has_default_alpha and _is_in_doubt(first.fitted_penalty(), verdict)):
+    sample, loss = problem, LOSSES[problem.objectives[0].loss.code]
+    verdict: Verdict | None
+    if runs[0].certificate:
+        verdict = Verdict(Solution([run.certificate for run in runs if run.certificate]), False)
+    elif any([run.is_ruined for run in runs]):
+        verdict = Verdict(_optimum(problem))
+    elif runs[0].is_approximate:  # it has no result to preserve
+        best = problem.solve(plain.thetas, slack=ROUGH)
+        verdict = Verdict(best, _falls_short(problem, plain, best, limits.RESCUED_SHORTFALL))
+    else:
+        sample = problem.sample()
+        # A classifier's first steps always overshoot, and under a log link no step is sure not to.
+        is_excusable = problem.data.classes is not None or loss.has_log_link
+        if is_excusable and not _is_finished(runs, choices) and _beats_constant(sample, plain):
+            return None
+        verdict = _replacement(problem, sample, plain)
+    if not (choices.has_default_alpha and problem.scale):
         return verdict
-    rival = (
-        Candidate(verdict.thetas, plain.examined, running_losses=plain.running_losses)
-        if verdict
-        else plain
-    )
-    penalty = task.fitted_penalty()
-    fitted = task.under(penalty)
-    limit = limits.RESCUED_SHORTFALL if verdict else limits.FITTED_PENALTY_GAIN
-    if not screen.is_sound(fitted, screen.samples(fitted), rival, limit):
-        best = fitted.optimum()
-        if _falls_short(fitted, rival, best, limit) and held_out.predicts_better(
-            fitted, best, task, rival, limits.RESCUED_SHORTFALL
-        ):
-            return Verdict(best, penalty=penalty)
-    return verdict
+    return _with_fitted_penalty(problem, sample, plain, verdict) or verdict
 
 
-def _is_in_doubt(fitted: Penalty, verdict: Verdict | None) -> bool:
-    """On large columns the default is next to no penalty, which only lets the optimum overfit."""
-    is_too_light = verdict is not None and 1 / limits.ODD_UNITS < fitted.heaviest < math.inf
-    return 0 < fitted.lightest < limits.ODD_UNITS or is_too_light
+def _optimum(problem: Problem, start: Solution | None = None) -> Solution:
+    """The corner of a hinge stays rounded: that ranks rows as well, and a rare class better."""
+    return problem.solve(start, slack=ROUGH * ignores_size(problem))
 
 
-def _beats_constant(task: Task, candidate: Candidate) -> bool:
-    if task.changed(l1=0.0, l2=0.0).value(candidate.thetas) <= task.scale:
-        return True
-    if not task.has_classes:
-        return False
-    constants = np.zeros((len(task.objectives), task.data.n_columns + 1))
-    constants[:, -1] = [each.data.target_moments.mean for each in task.objectives]
-    # A model with a higher loss is still the better if it is always right, or gives no odds.
-    to_beat = task.visible(constants).clip(min=(0.0 if task.ignores_size else 1 - 1e-9, 0.0))
-    return bool((task.visible(candidate.thetas) > to_beat).all())
+def _better_model(problem: Problem, sample: Problem, candidate: Candidate) -> Solution | None:
+    """The optimum, unless the sample clears the candidate."""
+    thetas, allowed = candidate.thetas, limits.CLEARED_SHORTFALL * problem.scale
+    scores = visible(sample.data, thetas) if ignores_size(problem) else None
+    if scores is not None and scores.min() >= 1 - limits.CLEARED_SHORTFALL:
+        return None
+    rough = sample.solve(thetas, slack=limits.CLEARED_SHORTFALL - limits.RESCUED_SHORTFALL)
+    value = sum([each.start_value for each in rough.certificates])
+    # Loss that the sample lacks, on rare rows, counts against the candidate.
+    if value - rough.bound <= allowed and (
+        sample.data is problem.data or problem.value(thetas) - rough.bound <= allowed
+    ):
+        return None
+    if scores is not None and max(visible(sample.data, rough.thetas) - scores) <= limits.VISIBLE_GAIN:
+        return None
+    return _optimum(problem, rough)
 
 
-def _falls_short(task: Task, candidate: Candidate, best: Floats, limit: float) -> bool:
-    """By more than `limit`, and in a way that users would see."""
-    if task.value(candidate.thetas) - task.value(best) <= limit * task.scale:
-        return False
-    if not task.ignores_size:
-        return True
-    gains = task.visible(best) - task.visible(candidate.thetas)
-    return bool(gains.max() > limits.RESCUED_VISIBLE_GAIN)
-
-
-def _replacement(task: Task, candidate: Candidate) -> Verdict | None:
-    best = task.optimum()
-    if not _falls_short(task, candidate, best, limits.RESCUED_SHORTFALL):
+def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict | None:
+    best = _better_model(problem, sample, plain)
+    if not (best and _falls_short(problem, plain, best, limits.RESCUED_SHORTFALL)):
         return None
     # Smaller weights cannot be the more overfitted.
-    is_safe = _squared_size(best) <= _squared_size(candidate.thetas)
-    return (
-        Verdict(best) if is_safe or held_out.predicts_better(task, best, task, candidate) else None
-    )
+    is_safe = _squared_size(best.thetas) <= _squared_size(plain.thetas)
+    is_better = is_safe or predicts_better(problem, best.thetas, problem, plain)
+    return Verdict(best) if is_better else None
+
+
+def _with_fitted_penalty(
+    problem: Problem, sample: Problem, plain: Candidate, verdict: Verdict | None
+) -> Verdict | None:
+    """The rule for the default penalty: it must neither flatten a model nor let it overfit."""
+    penalty = fitted_penalty(sample)
+    is_too_light = verdict and 1 / limits.ODD_UNITS < penalty.heaviest < math.inf
+    if not (0 < penalty.lightest < limits.ODD_UNITS or is_too_light):
+        return None
+    penalty = fitted_penalty(problem)
+    fitted, needed, rival = penalty.applied_to(problem), limits.RESCUED_SHORTFALL, plain
+    if verdict:
+        rival = Candidate(verdict.solution.thetas)
+        value, bound = _under(fitted, verdict.solution)
+        if value - bound <= _tolerated(fitted, bound) * problem.scale:
+            return None
+        best: Solution | None = _optimum(fitted, verdict.solution)
+        needed = _tolerated(fitted, best.value if best else 0.0)
+    else:
+        best = _better_model(fitted, penalty.applied_to(sample), plain)
+    if not (best and _falls_short(fitted, rival, best, needed)):
+        return None
+    is_better = predicts_better(fitted, best.thetas, problem, rival, needed * problem.scale)
+    return Verdict(best, penalty=penalty) if is_better else None
+
+
+def _under(problem: Problem, solution: Solution) -> tuple[float, float]:
+    """A solution's value under another penalty, and its dual variables' bound. It takes no pass."""
+    value = bound = 0.0
+    for objective, each in zip(problem.objectives, solution.certificates, strict=True):
+        value += each.value - each.objective.penalty(each.theta) + objective.penalty(each.theta)
+        bound += each.dual.bound(objective) if each.dual else -math.inf
+    return value, bound
+
+
+def _tolerated(fitted: Problem, optimum: float) -> float:
+    """The shortfall that the default penalty's optimum may have, as a share of the scale."""
+    gain = math.inf if ignores_size(fitted) else 1 - optimum / fitted.scale
+    return min(limits.RESCUED_SHORTFALL, limits.FLATTENED * max(gain, 0.0))
+
+
+def _beats_constant(problem: Problem, candidate: Candidate) -> bool:
+    if problem.changed(l1=0.0, l2=0.0).value(candidate.thetas) <= problem.scale:
+        return True
+    if problem.data.classes is None:
+        return False
+    constants = np.zeros((len(problem.objectives), problem.data.n_columns + 1))
+    constants[:, -1] = [each.data.target_moments.mean for each in problem.objectives]
+    # A model with a higher loss is still the better if it is always right, or gives no odds.
+    least = 0.0 if ignores_size(problem) else 1 - 1e-9, 0.0
+    to_beat = visible(problem.data, constants).clip(min=least)
+    return bool((visible(problem.data, candidate.thetas) > to_beat).all())
+
+
+def _falls_short(problem: Problem, candidate: Candidate, best: Solution, limit: float) -> bool:
+    """By more than `limit`, and in a way that users would see."""
+    if problem.value(candidate.thetas) - best.value <= limit * problem.scale:
+        return False
+    if not ignores_size(problem):
+        return True
+    gains = visible(problem.data, best.thetas) - visible(problem.data, candidate.thetas)
+    return bool(gains.max() > limits.VISIBLE_GAIN)
 
 
 def _squared_size(thetas: ThetaList) -> float:
     return sum(inner(theta[:-1], theta[:-1]) for theta in thetas)
-
-
-def _polished(task: Task, candidate: Candidate) -> Verdict | None:
-    if screen.room_to_spare(task, candidate, limits.POLISHED_SHORTFALL) is not None:
-        return None
-    best = task.optimum()
-    return Verdict(best, _falls_short(task, candidate, best, limits.RESCUED_SHORTFALL))

@@ -7,7 +7,7 @@ import numpy as np
 from fastsgd import _messages
 from fastsgd._data.dataset import Summable
 from fastsgd._data.features import column_label
-from fastsgd._safeguard.task import Penalty
+from fastsgd._safeguard.penalty import Penalty
 from fastsgd._safeguard.thresholds import DEFAULT_ALPHA
 from fastsgd._solvers.training import Run
 from fastsgd._warnings import warn

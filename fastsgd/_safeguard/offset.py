@@ -10,7 +10,6 @@ import numpy as np
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset
 from fastsgd._kernels.state import Recipe
-from fastsgd._safeguard.task import Verdict
 from fastsgd._safeguard.thresholds import MISSED_NU
 from fastsgd._simd.loads import Floats
 from fastsgd._solvers.training import Run
@@ -18,7 +17,8 @@ from fastsgd._solvers.training import Run
 
 def review_offset(
     data: Dataset, recipe: Recipe, theta: Floats, run: Run, is_finished: bool
-) -> Verdict | None:
+) -> Floats | None:
+    """A better theta, if one is needed."""
     if run.is_ruined:
         raise FloatingPointError
     if not (recipe.intercept_rate and is_finished):
@@ -42,4 +42,4 @@ def review_offset(
     boundary = min(((middle + neighbour) / 2 for neighbour in neighbours), key=miss)
     if not miss(boundary) < plain_miss - tolerated / 2:
         return None
-    return Verdict(np.append(theta[:-1], theta[-1] + 1 - boundary)[None])
+    return np.append(theta[:-1], theta[-1] + 1 - boundary)

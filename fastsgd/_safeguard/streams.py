@@ -20,10 +20,11 @@ from fastsgd._kernels.online_newton import LARGEST_VALUE
 from fastsgd._kernels.rows import SparseRows
 from fastsgd._kernels.state import Models, Oddity, Recipe, Role
 from fastsgd._safeguard import thresholds as limits
-from fastsgd._safeguard.task import Task, visible_scores, visible_sums
 from fastsgd._safeguard.thresholds import Choices
+from fastsgd._safeguard.visible import ignores_size, visible, visible_scores, visible_sums
 from fastsgd._simd.loads import Floats, Records
 from fastsgd._solvers.models import Thetas, new_models
+from fastsgd._solvers.optimum import Problem
 from fastsgd._solvers.scale_free import ScaleFreeLearner, Scales
 
 
@@ -153,7 +154,7 @@ def _shortfalls(
     standings = models.standings[numbers]
     recent = float((standings["recent_loss"] / standings["recent_weight"]).sum())
     thetas = Thetas(models, numbers, window.columns)
-    task = Task.of(window, roles, recipe._replace(l1=0.0, l2=0.0), thetas)
+    task = Problem.of(window, roles, recipe._replace(l1=0.0, l2=0.0), models.intercepts, False)
     weight = task.objectives[0].data.target_moments.weight / window.n_rows
     alarm = (2 * recent + limits.STREAM_SHORTFALL * task.scale / weight) / len(roles)
     # Progressive losses lag behind a model that is still learning, so within limits it gets the
@@ -168,9 +169,9 @@ def _shortfalls(
         rival /= 1 + 1.5 * window.n_columns / window.n_rows
     best = min(task.scale, rival * weight)
     shortfall = (plain - best) / task.scale
-    if task.ignores_size and shortfall > limits.STREAM_SHORTFALL:
+    if ignores_size(task) and shortfall > limits.STREAM_SHORTFALL:
         assert window.class_weights is not None
-        own = task._replace(data=later).visible(thetas)
+        own = visible(later, thetas)
         sums_of_rival = visible_sums(later.examples, later.selection, scores, window.class_weights)
         gain = (visible_scores(sums_of_rival) - own).max()
         # Under a loss above the constant's, ranks are as erratic as the weights; but not if

@@ -1,27 +1,21 @@
 """Every number that decides a rescue. Shortfalls are shares of the best constant model's loss.
 
-The promise is no rescue up to 0.05 and always one above 0.10. Estimates clear a fit a little below
-the upper bound, and exact figures rescue it a little above the lower, so that a fit is seldom
-solved only to be kept.
+The promise is no rescue up to 0.05 and always one above 0.10. A solution whose own gap is less than
+their distance always decides: either its bound clears the fit, or its weights convict it.
 """
 
 from typing import NamedTuple
 
-CLEARED_SHORTFALL = 0.075
-RESCUED_SHORTFALL = 0.055
-# Under losses without probabilities, in accuracy or Gini.
-CLEARED_VISIBLE_GAIN = 0.065
-RESCUED_VISIBLE_GAIN = 0.055
+CLEARED_SHORTFALL, RESCUED_SHORTFALL = 0.10, 0.055
+VISIBLE_GAIN = 0.06
+"""What the optimum has to gain in accuracy or Gini, under losses without probabilities."""
 
-FITTED_PENALTY_GAIN = 0.09
-"""What a penalty fitted to the data's units has to gain over the default one."""
+FLATTENED = 0.2
+"""The share of a fitted penalty's gain that the default one may give up, at its optimum."""
 
 DEFAULT_ALPHA = 1e-4
 ODD_UNITS = 0.01
 """The default penalty is in doubt where a fitted one is this much lighter, or as much heavier."""
-
-POLISHED_SHORTFALL = 0.002
-"""A run that only imitates SGD has no result to preserve, and is quietly taken this close."""
 
 HOPELESS_LOSS = 1000.0
 """A regression is abandoned if it stays at this many times the loss of predicting zero."""

@@ -55,6 +55,11 @@ def inline(function: Function) -> Function:
     return register_jitable(**_INLINE_OPTIONS)(function)
 
 
+def subroutine(function: Function) -> Function:
+    """Make a helper that is too long to copy into each caller."""
+    return register_jitable(**_INLINE_OPTIONS | {"forceinline": False})(function)
+
+
 _ENTRY_POINTS: dict[tuple[object, Hashable], Any] = {}
 
 

@@ -1,53 +1,146 @@
-"""The optimum of a margin loss on text, where descent on a rounded corner is slow."""
+"""Stochastic dual coordinate ascent, for rows too wide for a Hessian.
+
+It needs few epochs where a row's squared norm is not far above alpha × rows, as for text and
+embeddings. The intercept, which has no penalty, is the multiplier of an augmented Lagrangian. An
+L1 penalty is one more block of dual variables, which soft thresholding solves. Without L2, each
+epoch is a step of the proximal point method (Rockafellar, 1976), which supplies one.
+"""
 
 import math
 
 import numpy as np
 
+from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset
-from fastsgd._data.sums import inner
 from fastsgd._kernels.ascent import ascend
-from fastsgd._kernels.batch import Selection
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.rows import padded
-from fastsgd._kernels.shuffle import HEADER, fill_permutation
+from fastsgd._kernels.shuffle import HEADER, RowNumbers, fill_permutation
 from fastsgd._simd.loads import Floats
+from fastsgd._solvers.certificate import Certificate
 from fastsgd._solvers.objective import Objective
+from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
 from fastsgd._threads import check_cancelled
 
-_MOST_EPOCHS = 4000
+# Mean leverages: squared norm × curvature / (l2 × rows). The second is where Newton's method wins.
+_PROXIMAL_LEVERAGE, _HIGHEST_LEVERAGE = 5.0, 50.0
 _INTERCEPT_RATE = 0.03  # of a row's mean squared norm
-_GAP = 3.0  # times the tolerance; a duality gap overstates what is left
-_FIRST_REVIEW, _SLOWEST_FALL = 8, 0.55  # of the gap, while the epochs double
+_MOST_EPOCHS, _SLOWEST_FALL = 4096, 0.7  # of the gap, while the epochs double
+_RECENT = 8  # the primal model is the mean of about the last eighth of the epochs
 
 
-def dual_optimum(objective: Objective, tolerance: float) -> Floats | None:
-    """None unless it suits the objective, and converges: under a light penalty it does not."""
-    data, record, constant = objective.data, LOSSES[objective.loss], objective.constant
-    is_ridge = objective.l2 and not objective.l1 and isinstance(objective.units, float)
-    if not (record.is_margin and is_ridge and isinstance(data, Dataset) and data.is_sparse):
-        return None
-    _, _, mean, variance = data.moments
-    intercept, rate = objective.fixed_intercept, 0.0
-    if intercept is None:
-        intercept, rate = constant.intercept, _INTERCEPT_RATE * (variance.sum() + inner(mean, mean))
-    coef, pulls = np.zeros(padded(data.n_columns)), np.zeros(data.examples.rows.n_rows)
-    numbers, bound = np.zeros(HEADER + data.n_rows, np.uint32), 1 / (objective.l2 * data.n_rows)
-    imbalance, reviewed = 0.0, math.inf
-    for epoch in range(1, _MOST_EPOCHS):
+def _unit_l2(objective: Objective) -> float:
+    """The L2 penalty under which the mean leverage is 1."""
+    data = objective.data
+    return data.moments.variance.sum() * objective.constant.curvature / data.n_rows
+
+
+def suits_ascent(objective: Objective) -> bool:
+    data, rows = objective.data, hessian_rows(objective.data, FIRST_BUDGET)
+    if rows == math.inf or not isinstance(data, Dataset) or np.ndim(objective.units):
+        return False
+    if LOSSES[objective.loss.code].has_log_link or not 0 < _unit_l2(objective) < math.inf:
+        return False
+    if rows:
+        return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
+    return bool(objective.l2 or objective.l1)
+
+
+class DualAscent:
+    def __init__(self, certificate: Certificate, start: Floats) -> None:
+        self._certificate, objective = certificate, certificate.objective
+        assert isinstance(objective.data, Dataset)
+        self._objective, self._data = objective, objective.data
+        data, has_intercept = self._data, objective.fixed_intercept is None
+        self._l2 = objective.l2 or _unit_l2(objective) / _PROXIMAL_LEVERAGE
+        _, _, mean, variance = data.moments
+        norm, self._mean, self._projections = variance.sum(), sums.NOTHING, sums.NOTHING
+        if has_intercept and not data.is_sparse:  # centred rows are shorter, so steps are longer
+            centre = [np.append(mean, 0.0)]
+            self._mean = mean
+            self._projections = sums.predictions(data.examples.rows, data.selection, centre)[:, 0]
+        self._intercept_rate = _INTERCEPT_RATE * norm * has_intercept
+        self._state, self._gaps = data.new_state(), np.zeros(data.n_rows)
+        self._padded, self._intercept = np.zeros(padded(data.n_columns)), objective.origin[-1]
+        self._coef = self._padded[: data.n_columns]
+        self._shrinkage = self._anchor = np.zeros(data.n_columns if objective.l1 else 0)
+        self._numbers, self._shuffles = np.zeros(HEADER + data.n_rows, np.uint32), 0
+        self._imbalance = 0.0  # -Σ weight · u / (l2 · rows)
+        if start[:-1].any():
+            self._start_from(start)
+
+    def _start_from(self, theta: Floats) -> None:
+        """Its slopes become the dual variables, if they leave a smaller gap than zeros do."""
+        objective, state, n_rows = self._objective, self._data.new_state(), self._data.n_rows
+        found = self._data.total_with(state, sums.primal_sums, objective.loss, theta, True)
+        value = found.loss / n_rows + objective.penalty(theta)
+        pull = found.gradient / (-self._l2 * n_rows)
+        if self._mean.size:
+            pull[:-1] -= pull[-1] * self._mean
+        limit = objective.l1 / self._l2
+        error = pull[:-1] - pull[:-1].clip(-limit, limit) - theta[:-1]
+        is_near = objective.l2 and objective.l2 * sums.inner(error, error) / 2 < value
+        if self._certificate.offer_start(theta, value) and is_near:
+            self._state.reshape(3, -1)[1] = state.reshape(3, -1)[1]
+            self._coef[:], self._intercept = theta[:-1], theta[-1]
+            self._move(pull[:-1] - theta[:-1])
+            self._imbalance = pull[-1]
+            self._threshold()
+
+    def ascend(self) -> None:
+        """Until the certificate is complete, or the gap falls too slowly."""
+        certificate, n_rows, reviewed, next_proof = self._certificate, self._data.n_rows, 0.0, 0.0
+        allowed = certificate.allowed_gap(certificate.origin_value / 2)
+        average = np.zeros(self._coef.size + 1)
+        for epoch in range(1, _MOST_EPOCHS):
+            self._visit(self._shuffled(n_rows))
+            latest, gap = np.append(self._coef, self._intercept), self._gaps.mean()
+            average = latest + (average - latest) * max(1 - _RECENT / epoch, 0.0)
+            # Gaps as the rows were met lag behind the true one.
+            if gap < 4 * allowed and epoch >= next_proof:
+                theta = average * (latest != 0)
+                if certificate.prove(self._state, theta, theta):
+                    return
+                allowed, next_proof = certificate.allowed_gap(certificate.value), 1.2 * epoch
+            if epoch.bit_count() == 1:
+                if epoch >= _RECENT and not gap < _SLOWEST_FALL * reviewed:
+                    return
+                reviewed = gap
+            # Rows that hold most of the gap are visited again, for half an epoch's work.
+            busy = np.flatnonzero(self._gaps > gap / 2).astype(np.uint32)
+            for _ in range(min(n_rows // (2 * busy.size), 4) if busy.size else 0):
+                self._visit(busy[self._shuffled(busy.size)])
+            if not self._objective.l2:
+                anchor, self._anchor = self._anchor, self._coef.copy()
+                self._move(self._anchor - anchor)
+                self._threshold()
+
+    def _shuffled(self, size: int) -> RowNumbers:
+        self._shuffles += 1
+        fill_permutation(self._numbers, size, self._shuffles)
+        return self._numbers[HEADER : HEADER + size]
+
+    def _visit(self, order: RowNumbers) -> None:
         check_cancelled()
-        fill_permutation(numbers, data.n_rows, epoch)
-        order = data.row_numbers[numbers[HEADER:]] if data.row_numbers.size else numbers[HEADER:]
-        visits = Selection(order, 0, order.size)
-        gap, change = ascend(data.examples, visits, bound, intercept, rate, pulls, coef)
-        intercept, imbalance = intercept + rate * change, imbalance + change
-        if objective.fixed_intercept is None:  # the pulls have to balance, as it has no penalty
-            gap += abs(imbalance)
-        if objective.l2 * gap < _GAP * tolerance * constant.value:
-            break
-        if epoch.bit_count() == 1:
-            if epoch >= _FIRST_REVIEW and not gap < _SLOWEST_FALL * reviewed:
-                return None
-            reviewed = gap
-        intercept += rate * imbalance
-    return np.append(coef[: data.n_columns], intercept)
+        data, mean = self._data, self._mean
+        rates = 1 / (self._l2 * data.n_rows), self._intercept_rate
+        intercept = self._intercept + self._intercept_rate * self._imbalance
+        inputs = order, self._objective.loss, *rates, self._projections, sums.inner(mean, mean)
+        outputs = intercept, self._state.reshape(3, -1)[1], self._gaps, self._padded
+        self._intercept, shift = sums.run(ascend, data.examples, data.selection, *inputs, *outputs)
+        self._imbalance += shift
+        if mean.size:
+            self._coef -= shift * mean
+        self._threshold()
+
+    def _threshold(self) -> None:
+        if limit := self._objective.l1 / self._l2:
+            whole = self._coef + self._shrinkage
+            self._shrinkage = whole.clip(-limit, limit)
+            self._move(whole - self._shrinkage - self._coef)
+            self._coef *= whole != self._shrinkage
+
+    def _move(self, change: Floats) -> None:
+        """Leave the mean row's score as it is."""
+        self._coef += change
+        self._intercept -= sums.inner(self._mean, change) if self._mean.size else 0.0

@@ -41,7 +41,7 @@ def validator(
         raise ValueError(_messages.WEIGHTLESS_VALIDATION)
 
     if LOSSES[recipe.loss].metric:
-        objective = Objective.of(rows, recipe, 0.0)
+        objective = Objective.of(rows, recipe, 0.0, is_capped=False)
         return lambda theta: 1 - objective.mean_loss(theta) / (objective.constant.value or 1.0)
     total = weights.sum()
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
-from fastsgd._kernels.losses import SHARP, SQUARED_ERROR
+from fastsgd._kernels.duality import row_loss
+from fastsgd._kernels.losses import SQUARED_ERROR
 from fastsgd._kernels.relaxation import as_panels, relax
 from fastsgd._kernels.rows import padded
 from fastsgd._kernels.state import Status
@@ -89,7 +90,7 @@ class Descent:
         losses = (changes.cumsum() / (2 * part.n_rows)).clip(min=0.0)
         travel = self._rate * part.n_rows * losses.size
         status = status if np.isfinite(theta).all() else Status.overflowed
-        return theta, Run(status, losses, rose, rose, travel)
+        return theta, Run(status, losses, rose, travel)
 
     def _step_on_rows(self, part: Summable, gradient: Floats, total: Floats) -> Floats:
         """One step, by a pass over X. Returns the change of the summed squared error."""
@@ -102,7 +103,7 @@ class Descent:
 
 def _error_and_gradient(part: Summable, theta: Floats) -> tuple[float, Floats]:
     """The summed squared error, and Aᵀ(Aθ - y)."""
-    found = part.total(sums.loss_sums, SQUARED_ERROR, 0.0, theta, SHARP, True)
+    found = part.total(sums.primal_sums, sums.NOTHING, row_loss(SQUARED_ERROR, 0.0), theta, True)
     return 2 * found.loss, found.gradient
 
 

@@ -1,4 +1,7 @@
-"""What a fit was asked to minimise. A model `theta` is its weights, then its intercept."""
+"""What one model was asked to minimise. A model `theta` is its weights w, then its intercept b.
+
+    objective = Σ weight · loss(y, x · w + b) / rows + l1 |w|₁ + l2 |w|² / 2
+"""
 
 import math
 from typing import NamedTuple, Self
@@ -6,10 +9,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastsgd._data.dataset import Dataset, Summable
-from fastsgd._data.sums import NOTHING, LossSums, inner, loss_sums, quantile_sum
-from fastsgd._kernels.losses import LOSSES, SHARP, Rounding, solved_code
+from fastsgd._data.sums import NOTHING, PrimalSums, inner, primal_sums, quantile, target_sample
+from fastsgd._kernels.duality import RowLoss, row_loss
+from fastsgd._kernels.losses import LOSSES, UNBOUNDED, solved_code
 from fastsgd._kernels.state import Recipe
 from fastsgd._simd.loads import Floats
+
+_SAMPLED_TARGETS = 2048
+_WILD = 10.0  # times the upper quartile of a constant's errors
 
 
 class Constant(NamedTuple):
@@ -18,18 +25,18 @@ class Constant(NamedTuple):
     intercept: float
     value: float  # a NumPy float, by which one may divide even if it is zero
     curvature: float  # of a parabola with this value and the same mean squared slope
+    typical_error: float = 0.0  # under a loss with corners
+    left_out: float = 0.0  # the sum of what `RowLoss` leaves out for wild targets
 
     @property
-    def typical_error(self) -> float:
-        return np.sqrt(self.value / self.curvature)
+    def slope(self) -> float:
+        """The root of the mean squared slope."""
+        return math.sqrt(2 * self.value) * math.sqrt(self.curvature)
 
 
 class Objective(NamedTuple):
-    """The weighted loss over the number of rows, plus the penalty."""
-
     data: Summable
-    loss: int
-    epsilon: float
+    loss: RowLoss
     l1: float
     l2: float
     fixed_intercept: float | None
@@ -37,22 +44,35 @@ class Objective(NamedTuple):
     units: Floats | float = 1.0  # the penalty is on the weights times these
 
     @classmethod
-    def of(cls, data: Summable, recipe: Recipe, intercept: float) -> Self:
-        """`intercept` counts only if the recipe does not fit one."""
-        loss = solved_code(recipe.loss)
+    def of(cls, data: Summable, recipe: Recipe, intercept: float, is_capped: bool = True) -> Self:
+        """`intercept` counts only if the recipe does not fit one. Overflowing targets raise
+        FloatingPointError."""
         fixed = None if recipe.intercept_rate else intercept if math.isfinite(intercept) else 0.0
-        constant = _best_constant(data, loss, recipe.epsilon)
-        return cls(data, loss, recipe.epsilon, recipe.l1, recipe.l2, fixed, constant)
+        loss = row_loss(solved_code(recipe.loss), recipe.epsilon)
+        loss, constant = _best_constant(data, loss, is_capped)
+        return cls(data, loss, recipe.l1, recipe.l2, fixed, constant)
 
-    def sums(
-        self,
-        theta: Floats,
-        rounding: Rounding = SHARP,
-        with_gradient: bool = False,
-        offsets: Floats = NOTHING,
-    ) -> LossSums:
-        arguments = self.loss, self.epsilon, theta, rounding, with_gradient, offsets
-        return self.data.total(loss_sums, *arguments)
+    @property
+    def origin(self) -> Floats:
+        """The best model without weights that the intercept allows."""
+        theta, fixed = np.zeros(self.data.n_columns + 1), self.fixed_intercept
+        theta[-1] = self.constant.intercept if fixed is None else fixed
+        return theta
+
+    @property
+    def is_convex(self) -> bool:
+        return not (LOSSES[self.loss.code].has_log_link and self.loss.parameter > 2)
+
+    def without_constant_columns(self, theta: Floats) -> Floats:
+        """The same scores, with no weight on a column that only repeats the intercept."""
+        _, _, mean, variance = self.data.moments
+        if variance.all():
+            return theta
+        idle = theta[:-1] * ((variance == 0) & ((mean == 0) | (self.fixed_intercept is None)))
+        return theta - np.append(idle, -inner(idle, mean))
+
+    def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
+        return self.data.total(primal_sums, NOTHING, self.loss, theta, with_gradient)
 
     def mean_loss(self, theta: Floats) -> float:
         return self.sums(theta).loss / self.data.n_rows
@@ -67,35 +87,49 @@ class Objective(NamedTuple):
     def row_losses(self, theta: Floats) -> Floats:
         data, losses = self.data, np.empty(self.data.n_rows)
         assert isinstance(data, Dataset)
-        arguments = data.examples, data.selection, self.loss, self.epsilon, theta
-        loss_sums(*arguments, row_losses=losses)
+        primal_sums(data.examples, data.selection, NOTHING, self.loss, theta, row_losses=losses)
         return losses
 
 
-def _best_constant(data: Summable, loss: int, epsilon: float) -> Constant:
-    """If it fits perfectly, zero sets the scale. Overflowing targets raise FloatingPointError."""
-    record, (weight, _, mean, variance) = LOSSES[loss], data.target_moments
+def _best_constant(data: Summable, loss: RowLoss, is_capped: bool) -> tuple[RowLoss, Constant]:
+    """If it fits perfectly, zero sets the scale. A loss that grows linearly gets its cap here."""
+    record, (weight, _, mean, variance) = LOSSES[loss.code], data.target_moments
     if not math.isfinite(mean * mean + variance):
         raise FloatingPointError
     share = weight / data.n_rows
     if record.is_quadratic:
-        return Constant(mean, np.float64(share * (variance or mean * mean) / 2), share)
+        return loss, Constant(mean, np.float64(share * (variance or mean * mean) / 2), share)
 
-    def sums_at(intercept: float) -> LossSums:
-        return data.total(loss_sums, loss, epsilon, np.array((intercept,)), threaded=False)
+    def sums_at(intercept: float, loss: RowLoss) -> PrimalSums:
+        return data.total(primal_sums, NOTHING, loss, np.array((intercept,)), threaded=False)
 
-    options = [record.link(mean)]
-    if record.is_margin:
-        options = [math.copysign(1.0, mean)]
-    elif (
-        record.has_corner
-        and (quantiles := data.total(quantile_sum, record.best_quantile(epsilon), threaded=False))[
-            0
-        ]
-    ):
-        options.append(quantiles[1] / quantiles[0])
-    sums, intercept = min(((sums_at(each), each) for each in options), key=lambda x: x[0].loss)
-    if not (variance and sums.loss):
-        sums = sums_at(0.0)
-    curvature = 0.5 * sums.squared_slope / sums.loss if sums.loss else share
-    return Constant(intercept, np.float64(sums.loss / data.n_rows), curvature)
+    options, error, capped = [record.link(mean)], 0.0, loss
+    if record.has_corner and loss.is_margin:
+        options, error = [math.copysign(1.0, mean)], 2.0
+    elif record.has_corner and loss.high:
+        centre, error = _centre_and_error(data, loss.low / (loss.low - loss.high))
+        options = [centre, *options] if loss.gamma or loss.epsilon else [centre]
+        reach = (_WILD * error if error and is_capped else UNBOUNDED) + loss.epsilon
+        reach += loss.gamma * loss.high  # the loss is straight from there on
+        capped = loss._replace(floor=centre - reach, ceiling=centre + reach)
+        error = error or math.sqrt(variance)
+    sums, intercept = min(((sums_at(b, capped), b) for b in options), key=lambda x: x[0].loss)
+    if not (variance and sums.loss > 0):
+        capped, sums = loss, sums_at(0.0, loss)
+    left_out = 0.0 if capped is loss else sums_at(intercept, loss).loss - sums.loss
+    value = np.float64(sums.loss / data.n_rows)
+    curvature = share * (sums.squared_slope / (2 * sums.loss) if sums.loss else 1.0)
+    return capped, Constant(intercept, value, curvature, error, left_out)
+
+
+def _centre_and_error(data: Summable, share: float) -> tuple[float, float]:
+    """A quantile of the targets, and the upper quartile of other targets' distances from it."""
+    for step in data.n_rows // _SAMPLED_TARGETS + 1, 1:
+        targets, weights = np.hstack(data.total(target_sample, step, threaded=False))
+        if weights.any():
+            break
+    centre = quantile(targets, weights, share)
+    errors = np.abs(targets - centre)
+    errors = errors[errors * weights > 0]
+    rank = (errors.size - 1) * 3 // 4
+    return float(centre), float(np.partition(errors, rank)[rank]) if errors.size else 0.0

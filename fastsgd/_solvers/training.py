@@ -18,6 +18,7 @@ from fastsgd._kernels.shuffle import GIVEN, HEADER, draw_permutations
 from fastsgd._kernels.state import Models, Orders, Recipe, Role, Standing, Status
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import Floats
+from fastsgd._solvers.certificate import Certificate
 from fastsgd._solvers.early_stopping import validator
 from fastsgd._solvers.learner import NONE_HELD_OUT, PUBLISH_ALL, Learner, Pass, shared_passes
 from fastsgd._solvers.reporting import Reporter
@@ -51,11 +52,11 @@ class Run(NamedTuple):
     status: int
     losses: Floats  # the mean loss of each epoch
     overshot: bool = False
-    overshoots_still: bool = False  # at the final step size
     travel: float = math.inf  # the sum of all step sizes
     validation_scores: Floats | None = None
     is_approximate: bool = False  # it only imitates a sequential run
-    is_optimal: bool = False
+    is_rescued: bool = False
+    certificate: Certificate | None = None  # if the model is an optimum
 
     @property
     def is_ruined(self) -> bool:
@@ -178,12 +179,10 @@ class _Trainer:
 
 def _run(recipe: Recipe, standing: Standing, curve: Floats, scores: list[float]) -> Run:
     stable = 2.0 / LOSSES[recipe.loss].curvature if recipe.rule == Rule.plain.value else math.inf
-    overshot = standing.overshoot > stable
     return Run(
         int(standing.status),
         curve[: int(standing.epochs)].copy(),
-        overshot,
-        overshot and standing.final_overshoot > stable,
+        standing.overshoot > stable,
         _travel(recipe, standing.steps),
         np.array(scores) if scores else None,
     )

@@ -1,0 +1,1 @@
+"""Large real data: images, text and embeddings."""

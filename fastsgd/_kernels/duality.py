@@ -1,0 +1,132 @@
+"""The losses as the solver sees them: a loss of the score z is the largest of its tangents,
+
+    loss(z) = max over u of L(z, u),  with  L(z, u) = u z - conjugate(u).
+
+The slope u is a row's dual variable, and any u gives a lower bound (Fenchel's inequality).
+"""
+
+import math
+from typing import NamedTuple
+
+from fastsgd._kernels.losses import LOG_LOSS, LOSSES, UNBOUNDED, logistic_terms, tweedie_terms
+from fastsgd._simd.elementary import log
+from fastsgd._simd.jit import inline
+from fastsgd._simd.vectors import Real, absolute, filled, maximum, minimum, negative, where
+
+_TINY, _NEGLIGIBLE = 1e-300, 1e-9
+
+
+class RowLoss(NamedTuple):
+    """One loss in numbers. Those from `low` to `epsilon` are its `Conjugate`, if it has one."""
+
+    code: int
+    parameter: float
+    is_piecewise: bool = False
+    is_margin: bool = False  # the target -1 mirrors the range of slopes
+    low: float = -UNBOUNDED
+    high: float = UNBOUNDED
+    gamma: float = 0.0
+    epsilon: float = 0.0
+    # What a target's distance from this range adds to a constant's loss is left out of its loss.
+    # That moves no optimum, and keeps a wild target from drowning all other rows in rounding.
+    floor: float = -math.inf
+    ceiling: float = math.inf
+
+
+def row_loss(code: int, parameter: float) -> RowLoss:
+    loss = LOSSES[code]
+    if loss.conjugate is None:
+        return RowLoss(code, parameter)
+    return RowLoss(code, parameter, True, loss.needs_classes, *loss.conjugate(parameter))
+
+
+@inline
+def _clip(value: Real, low: Real, high: Real) -> Real:
+    return minimum(maximum(value, low), high)
+
+
+@inline
+def _slope_range(loss: RowLoss, target: Real) -> tuple[Real, Real]:
+    is_mirrored = target * (1.0 if loss.is_margin else 0.0) < 0.0
+    return where(is_mirrored, -loss.high, loss.low), where(is_mirrored, -loss.low, loss.high)
+
+
+@inline
+def _tangent(loss: RowLoss, target: Real, score: Real, slope: Real) -> Real:
+    """L(z, u) of a piecewise loss."""
+    capped = _clip(target, loss.floor, loss.ceiling)
+    left_out = (slope - where(target > capped, loss.low, loss.high)) * (target - capped)
+    linear = slope * (score - capped - 0.5 * loss.gamma * slope) - loss.epsilon * absolute(slope)
+    return linear - left_out
+
+
+@inline
+def proximal_slope(loss: RowLoss, target: Real, score: Real, centre: Real, mu: float) -> Real:
+    """The u that maximises L(z, u) - mu (u - centre)² / 2, for a piecewise loss."""
+    low, high = _slope_range(loss, target)
+    error = score - target + mu * centre
+    excess = error - _clip(error, -loss.epsilon, loss.epsilon)
+    return _clip(excess * (1.0 / (loss.gamma + mu + _TINY)), low, high)
+
+
+@inline
+def smoothed(loss: RowLoss, target: Real, score: Real, mu: float) -> tuple[Real, Real, Real]:
+    """A piecewise loss with rounded corners (Nesterov, 2005): its value, its slope u, L(z, u)."""
+    low, high = _slope_range(loss, target)
+    centre = 0.5 * (low + high)
+    slope = proximal_slope(loss, target, score, centre, mu)
+    tangent = _tangent(loss, target, score, slope)
+    return tangent - 0.5 * mu * (slope - centre) * (slope - centre), slope, tangent
+
+
+@inline
+def secant_curvature(
+    loss: RowLoss, target: Real, score: Real, mu: float, slope: Real, dual: Real, damping: float
+) -> Real:
+    """The slope's change from the score where it equals `dual` to this one, over that distance.
+
+    A row on a straight piece thus feels the corner until its dual variable has left it too. This
+    is the primal-dual Newton method of Hintermüller and Stadler (2006).
+    """
+    low, high = _slope_range(loss, target)
+    dual, width = _clip(dual, low, high), loss.gamma + mu
+    error = score - target + 0.5 * mu * (low + high)
+    edge = _clip(where(dual != 0.0, dual * UNBOUNDED, error), -loss.epsilon, loss.epsilon)
+    secant = absolute(slope - dual) / (absolute(error - edge - width * dual) + _TINY)
+    if damping:
+        distance = absolute(absolute(error - width * slope) - loss.epsilon)
+        secant = maximum(secant, damping / (distance * distance + _TINY))
+    secant = where(secant * width > _NEGLIGIBLE, secant, 0.0)
+    inside = minimum(minimum(slope - low, high - slope), absolute(error) - loss.epsilon + _TINY)
+    return where(inside > 0.0, 1.0 / width, minimum(secant, 1.0 / width))
+
+
+@inline
+def exact_terms(loss: RowLoss, target: Real, score: Real) -> tuple[Real, Real, Real]:
+    """The value, slope and curvature. Piecewise losses leave the last to `secant_curvature`."""
+    if loss.is_piecewise:
+        zero = filled(score, 0.0)
+        slope = proximal_slope(loss, target, score, zero, 0.0)
+        return _tangent(loss, target, score, slope), slope, zero
+    if loss.code == LOG_LOSS:
+        return logistic_terms(target, score)
+    return tweedie_terms(filled(score, loss.parameter), target, score)
+
+
+@inline
+def dual_terms(
+    loss: RowLoss, target: Real, score: Real, terms: tuple[Real, Real, Real], dual: Real
+) -> tuple[Real, Real]:
+    """The nearest u that the loss allows, and at most L(z, u). `terms` are the exact ones."""
+    if loss.is_piecewise:
+        low, high = _slope_range(loss, target)
+        dual = _clip(dual, low, high)
+        return dual, _tangent(loss, target, score, dual)
+    if loss.code == LOG_LOSS:
+        miss = _clip(negative(target) * dual, 0.0, 1.0)
+        entropy = miss * log(miss + _TINY) + (1.0 - miss) * log(1.0 - miss + _TINY)
+        return negative(target) * miss, negative(target) * miss * score - entropy
+    # A Tweedie loss is a sum of two exponentials, and t log t - t + 1 <= (t - 1)² for each.
+    (value, slope, curvature), power = terms, loss.parameter
+    dual = _clip(dual, slope - curvature / (2.0 - power), slope + curvature / (power - 1.0))
+    return dual, value - (dual - slope) / (curvature + _TINY) * (dual - slope)

@@ -1,0 +1,211 @@
+"""The solver's passes over the rows: primal sums, dual sums, and products with the Hessian.
+
+Each takes a few rows at a time, first their scores, then their losses in vectors, then their sums.
+The `state` has three padded lines, with each selected row's score, slope and curvature as of the
+latest primal pass. Outputs that are empty are left out.
+"""
+
+from fastsgd._kernels.batch import ROWS_AT_ONCE, Selection, copy_row, row_number
+from fastsgd._kernels.duality import RowLoss, dual_terms, exact_terms, secant_curvature, smoothed
+from fastsgd._kernels.examples import Examples, target_and_weight
+from fastsgd._kernels.matrices import add_outer_products
+from fastsgd._kernels.rows import add_magnitudes, add_row, dot, prefetch_distance
+from fastsgd._simd.jit import inline, kernel
+from fastsgd._simd.loads import Floats, item, load, store
+from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, absolute, maximum, minimum, opaque, where
+
+ROUNDING = 1e-12  # of the sum of its terms' magnitudes, for a sum over rows
+
+# The lines of the scratch space. The rows that wait to be added to the Hessian follow them.
+_TARGETS, _WEIGHTS, _SCORES, _SLOPES, _CURVATURES, SCRATCH = range(
+    0, 6 * ROWS_AT_ONCE, ROWS_AT_ONCE
+)
+
+
+@inline
+def _read(
+    examples: Examples, selection: Selection, first: int, theta: Floats, scratch: Floats
+) -> int:
+    """Note the targets, weights and scores of some rows, and return their number."""
+    rows, coef, intercept = examples.rows, theta[:-1], item(theta, theta.size - 1)
+    count, distance = min(ROWS_AT_ONCE, selection.stop - first), prefetch_distance(rows)
+    for at in range(ROWS_AT_ONCE):
+        target = weight = score = 0.0
+        if at < count:
+            row = row_number(selection, first + at)
+            target, weight = target_and_weight(examples, row, 0.0)
+            if coef.size:
+                score = dot(rows, row, row_number(selection, first + at + distance), coef, 0.0)
+        store(scratch, _TARGETS + at, target)
+        store(scratch, _WEIGHTS + at, weight)
+        store(scratch, _SCORES + at, score + intercept)
+    return count
+
+
+@inline
+def _noted(scratch: Floats, at: int) -> tuple[Real, Real, Real]:
+    """Whatever a row without weight holds, it must not overflow."""
+    weight = load(scratch, _WEIGHTS + at, column_run(0.0))
+    target = where(weight != 0.0, load(scratch, _TARGETS + at, weight), 0.0)
+    return target, weight, where(weight != 0.0, load(scratch, _SCORES + at, weight), 0.0)
+
+
+@inline
+def _stored(state: Floats, at: int) -> tuple[Real, Real, Real]:
+    like, size = column_run(0.0), state.size // 3
+    return load(state, at, like), load(state, size + at, like), load(state, 2 * size + at, like)
+
+
+@kernel
+def primal_sums(
+    examples: Examples,
+    selection: Selection,
+    state: Floats,
+    loss: RowLoss,
+    theta: Floats,
+    mu: float,
+    previous_mu: float,
+    damping: float,
+    threshold: float,
+    offsets: Floats,
+    scratch: Floats,
+    gradient: Floats,
+    hessian: Floats,
+    row_losses: Floats,
+) -> tuple[float, float, float, float, float, float, float, float, float]:
+    """The sums of `PrimalSums`, for a loss smoothed by `mu`. `theta` may be an intercept alone.
+
+    The padded Hessian is that of [row, 0] + `offsets`. Rows whose curvature is under `threshold`
+    are sampled for it, in proportion to that curvature (Xu and others, 2016).
+    """
+    losses = values = previous_values = gaps = column_run(0.0)
+    weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
+    rows, side, size, waiting, unsampled = examples.rows, offsets.size, state.size // 3, 0, 0.0
+    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
+        count, at = _read(examples, selection, first, theta, scratch), 0
+        while at < count:
+            target, weight, score = _noted(scratch, at)
+            exact, slope, curvature = exact_terms(loss, target, score)
+            value = previous_value = tangent = exact
+            if previous_mu:
+                previous_value = smoothed(loss, target, score, previous_mu)[0]
+            if mu:
+                value, slope, tangent = smoothed(loss, target, score, mu)
+            if size:
+                if loss.is_piecewise:
+                    old_score, old_slope, old_curvature = _stored(state, first + at)
+                    dual = old_slope + old_curvature * (score - old_score)
+                    curvature = secant_curvature(loss, target, score, mu, slope, dual, damping)
+                store(state, first + at, score)
+                store(state, size + first + at, slope)
+                store(state, 2 * size + first + at, curvature)
+            store(scratch, _SCORES + at, weight * exact)
+            store(scratch, _SLOPES + at, weight * slope)
+            store(scratch, _CURVATURES + at, weight * curvature)
+            losses += weight * exact
+            values += weight * value
+            previous_values += weight * previous_value
+            gaps += weight * (exact - tangent)
+            weights += weight
+            squared_weights += weight * weight
+            slopes += weight * slope
+            squared_slopes += weight * slope * slope
+            curvatures += weight * curvature
+            at = opaque(at + COLUMNS_AT_ONCE)
+
+        for at in range(count if gradient.size or row_losses.size else 0):
+            row = row_number(selection, first + at)
+            if row_losses.size:
+                store(row_losses, first + at - selection.start, item(scratch, _SCORES + at))
+            if gradient.size and item(scratch, _SLOPES + at) != 0.0:
+                add_row(rows, row, item(scratch, _SLOPES + at), gradient)
+            share = item(scratch, _CURVATURES + at)
+            unsampled += min(share, threshold)
+            if side and share != 0.0 and unsampled >= threshold:
+                unsampled -= threshold
+                line = scratch[SCRATCH + waiting * side :]
+                copy_row(rows, row, max(share, threshold) ** 0.5, offsets, line)
+                waiting = (waiting + 1) % ROWS_AT_ONCE
+                if not waiting:
+                    add_outer_products(scratch[SCRATCH:], ROWS_AT_ONCE, side, hessian)
+    add_outer_products(scratch[SCRATCH:], waiting, side, hessian)
+    return (
+        collapse(losses, 0.0),
+        collapse(values, 0.0),
+        collapse(previous_values, 0.0),
+        collapse(gaps, 0.0),
+        collapse(weights, 0.0),
+        collapse(squared_weights, 0.0),
+        collapse(slopes, 0.0),
+        collapse(squared_slopes, 0.0),
+        collapse(curvatures, 0.0),
+    )
+
+
+@kernel
+def dual_sums(
+    examples: Examples,
+    selection: Selection,
+    state: Floats,
+    loss: RowLoss,
+    step: Floats,
+    positive_factor: float,
+    negative_factor: float,
+    scratch: Floats,
+    gradient: Floats,
+    magnitudes: Floats,
+) -> tuple[float, float, float, float, float]:
+    """The sums of `DualSums`, a `step` away from the state.
+
+    Each row's dual variable is the slope that the state predicts there, times its sign's factor.
+    """
+    losses = slopes = tangents = positives = negatives = column_run(0.0)
+    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
+        count, at = _read(examples, selection, first, step, scratch), 0
+        while at < count:
+            target, weight, change = _noted(scratch, at)
+            score, slope, curvature = _stored(state, first + at)
+            score += change
+            terms = exact_terms(loss, target, score)
+            dual = slope + curvature * change
+            dual = where(absolute(dual) > ROUNDING * absolute(slope), dual, 0.0)
+            dual = dual_terms(loss, target, score, terms, dual)[0]
+            dual *= where(dual > 0.0, positive_factor, negative_factor)
+            dual, tangent = dual_terms(loss, target, score, terms, dual)
+            store(scratch, _SLOPES + at, weight * dual)
+            losses += weight * terms[0]
+            slopes += weight * terms[1]
+            tangents += weight * tangent
+            positives += weight * maximum(dual, 0.0)
+            negatives -= weight * minimum(dual, 0.0)
+            at = opaque(at + COLUMNS_AT_ONCE)
+        for at in range(count):
+            row, factor = row_number(selection, first + at), item(scratch, _SLOPES + at)
+            if factor != 0.0:
+                add_row(examples.rows, row, factor, gradient)
+                add_magnitudes(examples.rows, row, abs(factor), magnitudes)
+    return (
+        collapse(losses, 0.0),
+        collapse(slopes, 0.0),
+        collapse(tangents, 0.0),
+        collapse(positives, 0.0),
+        collapse(negatives, 0.0),
+    )
+
+
+@kernel
+def hessian_product(
+    examples: Examples, selection: Selection, state: Floats, vector: Floats, product: Floats
+) -> float:
+    """Add Σ h a (a · vector), for a = [row, 1], to the padded `product`; return its last entry."""
+    rows, coef, intercept = examples.rows, vector[:-1], item(vector, vector.size - 1)
+    curvatures, distance, total = state[state.size // 3 * 2 :], prefetch_distance(rows), 0.0
+    for position in range(selection.start, selection.stop):
+        if item(curvatures, position) != 0.0:
+            row, ahead = row_number(selection, position), row_number(selection, position + distance)
+            factor = target_and_weight(examples, row, 0.0)[1] * item(curvatures, position)
+            factor *= dot(rows, row, ahead, coef, 0.0) + intercept
+            add_row(rows, row, factor, product)
+            total += factor
+    return total

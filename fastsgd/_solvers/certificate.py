@@ -1,0 +1,136 @@
+"""A proof of how near a model is to the optimum: the duality gap.
+
+Give each row a dual variable u. Since loss(z) >= L(z, u) for every score z, and L is linear in the
+model, the optimum is at least
+
+    mean L(z, u) - v · w - Σ max(|v| - l1, 0)² / (2 l2),  where v = mean u x,
+
+provided that the u add up to zero if there is an intercept. With no l2, |v| <= l1 has to hold.
+Means are weighted, and the equalities are taken to hold once they do to rounding.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsgd._data.sums import DualSums, dual_sums, inner
+from fastsgd._kernels.passes import ROUNDING
+from fastsgd._simd.loads import Floats
+from fastsgd._solvers.objective import Objective
+
+_SMALLEST_GAP = 1e-9  # of the constant's loss
+_STATIONARY = 1e-6  # of the magnitudes of a gradient's terms
+
+
+class Dual(NamedTuple):
+    """What a bound needs of the dual variables. It serves for any penalty."""
+
+    value: float  # mean L(z, u) - v · w
+    gradient: Floats  # |v|, less its rounding
+
+    def bound(self, objective: Objective) -> float:
+        excess = np.maximum(self.gradient / objective.units - objective.l1, 0.0)
+        if not objective.l2:
+            return -math.inf if excess.any() else self.value
+        return self.value - inner(excess, excess) / (2 * objective.l2)
+
+
+class Certificate:
+    """The best model so far, and the best lower bound.
+
+    It is complete once their gap is at most `tol` times the smaller of the gain over the constant
+    and the objective itself, or `slack` times the constant's loss. Without a penalty there may be
+    no feasible dual point to find, and one that is as good as feasible completes it too.
+    """
+
+    def __init__(self, objective: Objective, tol: float, slack: float) -> None:
+        self.objective, self.tol, self.slack = objective, tol, slack
+        loss, constant = objective.loss, objective.constant
+        self.theta, self.value, self.values = objective.origin, math.inf, list[float]()
+        self.bound = self._least = -constant.left_out / objective.data.n_rows
+        self.dual: Dual | None = None
+        self.slope = 0.0, 0.0  # the sum of the rows' slopes at the latest proof, and of their sizes
+        self.start_value = self.origin_value = constant.value
+        if objective.fixed_intercept is not None:
+            self.start_value = self.origin_value = objective.mean_loss(self.theta[-1:])
+        # How far corners are smoothed: at first, over a typical error.
+        self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
+        self._is_stationary = False
+
+    def allowed_gap(self, value: float) -> float:
+        size = min(self.origin_value - value, abs(value), value - self._least)
+        return max(self.tol * size, max(self.slack, _SMALLEST_GAP) * self.objective.constant.value)
+
+    @property
+    def gap(self) -> float:
+        return max(self.value - self.bound, 0.0)
+
+    @property
+    def is_complete(self) -> bool:
+        return self._is_stationary or self.gap <= self.allowed_gap(self.value)
+
+    def offer(self, theta: Floats, value: float) -> bool:
+        """Of two that are equal to rounding, the later is the nearer."""
+        if is_best := value - ROUNDING * abs(value) <= self.value:
+            self.theta, self.value = theta, value
+        return is_best
+
+    def offer_start(self, theta: Floats, value: float) -> bool:
+        """Whether it is better than the origin."""
+        if not self.values:
+            self.start_value = value
+        return value < self.origin_value and self.offer(theta, value)
+
+    def prove(self, state: Any, theta: Floats, step: Floats, is_last: bool = False) -> bool:
+        """Offer `theta`, which is a `step` away from the `state`, with the slopes that the state
+        predicts there as dual variables. Returns whether that completes the certificate.
+
+        Scaling makes them feasible, but takes further passes: it is tried only if it might be
+        enough, or if this `is_last`.
+        """
+        objective, data, factors = self.objective, self.objective.data, (1.0, 1.0)
+        sums = data.total_with(state, dual_sums, objective.loss, step, factors)
+        self.values.append(sums.loss / data.n_rows + objective.penalty(theta))
+        is_best = self.offer(theta, self.values[-1])
+        self.slope = sums.slope if is_best else math.nan, sums.positive + sums.negative
+        needed = self.value - self.allowed_gap(self.value)
+        for _ in range(0 if self.is_complete else 3):
+            rounding, coef = ROUNDING * sums.magnitudes, theta[:-1]
+            linear = sums.tangent - inner(sums.gradient + np.copysign(rounding, coef), coef)
+            dual = Dual(linear / data.n_rows, (np.abs(sums.gradient) - rounding) / data.n_rows)
+            self._is_stationary |= self._passes_first_order_test(sums, theta, needed)
+            positive, negative = self._feasible_factors(sums, dual)
+            if positive == negative == 1:
+                if (bound := dual.bound(objective)) > self.bound and objective.is_convex:
+                    self.bound, self.dual = bound, dual
+                break
+            is_hopeless = objective.l2 and dual.bound(objective) < 2 * needed - self.value
+            if (is_hopeless and not is_last) or not positive or not negative:
+                break
+            factors = factors[0] * positive, factors[1] * negative
+            sums = data.total_with(state, dual_sums, objective.loss, step, factors)
+        return self.is_complete
+
+    def _passes_first_order_test(self, sums: DualSums, theta: Floats, needed: float) -> bool:
+        """Only where no bound can be had: the objective's gradient is as good as zero."""
+        objective, data = self.objective, self.objective.data
+        if (objective.l1 or objective.l2) and objective.is_convex:
+            return False
+        coef, l1 = theta[:-1], data.n_rows * objective.l1 * objective.units
+        gradient = sums.gradient + data.n_rows * objective.l2 * objective.units**2 * coef
+        gradient = np.abs(gradient + l1 * np.sign(coef)) - l1 * (coef == 0)
+        spread = np.sqrt(data.moments.variance)  # for a column whose rows have no slope left
+        negligible = _STATIONARY * sums.magnitudes + _STATIONARY**2 * sums.positive * spread
+        value = sums.tangent / data.n_rows + objective.penalty(theta)
+        return bool(value >= needed and (gradient <= negligible).all())
+
+    def _feasible_factors(self, sums: DualSums, dual: Dual) -> tuple[float, float]:
+        """For the positive and the negative u: first to balance them, then to meet |v| <= l1."""
+        objective, positive, negative = self.objective, sums.positive, sums.negative
+        is_balanced = abs(positive - negative) <= ROUNDING * (positive + negative)
+        if objective.fixed_intercept is None and not is_balanced:
+            return (negative / positive, 1.0) if positive > negative else (1.0, positive / negative)
+        largest = 0.0 if objective.l2 else (dual.gradient / objective.units).max()
+        factor = objective.l1 / largest * (1 - ROUNDING) if largest > objective.l1 else 1.0
+        return factor, factor

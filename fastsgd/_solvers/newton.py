@@ -1,0 +1,114 @@
+"""The proximal Newton method (Lee, Sun and Saunders, 2014), from sums over rows alone.
+
+The slopes that a Newton step predicts meet the dual's constraints, whatever the penalty, so they
+prove its result. Corners of the loss are smoothed by mu, ever less, until the gap that this leaves
+is small enough. All else here only decides when a proof is worth trying.
+"""
+
+import math
+
+import numpy as np
+
+from fastsgd._data.sums import Smoothing
+from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.passes import ROUNDING
+from fastsgd._simd.loads import Floats
+from fastsgd._solvers.certificate import Certificate
+from fastsgd._solvers.quadratic import QuadraticModel
+
+_MOST_STEPS, _MOST_BACKTRACKS = 500, 30
+_SUFFICIENT_DECREASE = 1e-4
+_NARROWING = 10.0  # of mu, at most
+_RELEASE = 4.0  # of the damping, after each step
+_ROUGHEST_STEP, _FINEST_STEP = 0.3, 0.01  # what conjugate gradients leave of the gradient
+_FINISH = 0.01  # times tol / rows: far below a standard error
+
+
+class Newton:
+    """It descends from `start`, unless the origin is better, with the certificate's mu."""
+
+    def __init__(self, certificate: Certificate, start: Floats) -> None:
+        self._certificate, self._objective = certificate, certificate.objective
+        self._model, self._n_rows = QuadraticModel(self._objective), self._objective.data.n_rows
+        # The gain that a failed step was to bring. It damps the next ones, as in a trust region.
+        self._missed = 0.0
+        self._move_to(start, certificate.mu)
+        if start[:-1].any() and not certificate.offer_start(start, self._value):
+            self._model = QuadraticModel(self._objective)
+            self._move_to(self._objective.origin, certificate.mu)
+
+    def _move_to(self, theta: Floats, mu: float) -> None:
+        damping = self._missed * self._n_rows / theta.size
+        self._sums = self._model.expand(theta, Smoothing(mu, self._certificate.mu, damping))
+        self._theta, self._penalty = theta, self._objective.penalty(theta)
+        self._value = self._sums.loss / self._n_rows + self._penalty
+
+    def descend(self) -> None:
+        """Until the certificate is complete, or no step helps."""
+        certificate, model, loss = self._certificate, self._model, self._objective.loss
+        previous, span = math.inf, loss.high - loss.low
+        for _ in range(_MOST_STEPS):
+            certificate.values.append(self._value)
+            allowed, mu = certificate.allowed_gap(self._value), certificate.mu
+            room = max(self._value - certificate.bound, allowed) + mu * span * span
+            # The forcing term of an inexact Newton method (Dembo and Steihaug, 1983).
+            accuracy = math.sqrt(math.sqrt(previous / self._objective.constant.value))
+            accuracy, is_exact = min(max(accuracy, _FINEST_STEP), _ROUGHEST_STEP), model.is_exact
+            step, decrement = model.step(self._theta, self._sums, accuracy, self._n_rows * room)
+            decrement, smoothing_gap = decrement / self._n_rows, self._sums.gap / self._n_rows
+
+            is_near = (decrement + self._missed) / 2 + smoothing_gap <= allowed
+            if is_exact and LOSSES[loss.code].is_quadratic:
+                is_near = True
+            elif is_exact and self._are_digits_cheap(decrement, previous):
+                is_near = False
+            if is_near:
+                if certificate.prove(model.state, self._theta + step, step):
+                    return
+                model.loosen()
+            if 2 * (decrement + self._missed) < smoothing_gap > allowed / 2:  # it falls as mu²
+                narrowing = min(2 * math.sqrt(2 * smoothing_gap / allowed), _NARROWING)
+                mu = max((loss.gamma + mu) / narrowing - loss.gamma, 0.0)
+            self._missed /= _RELEASE**2 if is_near else _RELEASE
+            if not self._search(step, decrement, min(2 * room / (decrement or room), 1.0), mu):
+                break
+            certificate.offer(self._theta, self._value)
+            previous = decrement
+        self._move_to(certificate.theta, certificate.mu)
+        certificate.prove(model.state, self._theta, np.zeros(step.size), is_last=True)
+
+    def _are_digits_cheap(self, decrement: float, previous: float) -> bool:
+        """Whether each step squares the decrement, and one more is needed to finish the job."""
+        certificate = self._certificate
+        enough = abs(self._value) * math.sqrt(_FINISH * certificate.tol / self._n_rows)
+        return not (certificate.mu or certificate.slack) and enough < decrement < previous / 5
+
+    def _search(self, step: Floats, decrement: float, length: float, mu: float) -> bool:
+        """Backtrack to a point that is low enough. Only the first try takes on the new `mu`."""
+        certificate, start, n_rows = self._certificate, self._theta, self._n_rows
+        here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
+        for _ in range(_MOST_BACKTRACKS):
+            self._move_to(start + length * step, mu)
+            rise = self._sums.previous_smoothed / n_rows + self._penalty - here
+            if rise <= ROUNDING * abs(here) - _SUFFICIENT_DECREASE * length * decrement:
+                certificate.mu = mu
+                return True
+            # How far the objective and its slope have risen above the first tangent:
+            height, steepening = rise / length + decrement, 0.0
+            if self._objective.loss.is_piecewise:
+                self._missed = max(self._missed, min(decrement, gap))
+                if mu == certificate.mu:
+                    slope = self._model.slope(self._theta, self._sums, step) / n_rows
+                    steepening = slope + decrement
+            length, mu = length * _shortening(decrement, height, steepening), certificate.mu
+        return False
+
+
+def _shortening(decrement: float, height: float, steepening: float) -> float:
+    """The minimum of a parabola. If it is known to, it begins only where the rows begin to bend:
+    a step that stopped short of them would never come to feel them."""
+    if not steepening > 0:
+        return max(0.1, decrement / (2 * height))
+    bend = 1 - 2 * height / steepening
+    share = bend + (1 - bend) * decrement / steepening if bend > 0 else 1 - height / steepening
+    return min(max(share, 0.001), 0.9)
