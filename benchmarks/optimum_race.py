@@ -1,8 +1,8 @@
-"""The race to within 0.005 of the optimum. Ours has no setting but learning_rate="auto".
+"""The race to the optimum. Ours has no setting but learning_rate="auto".
 
-Each peer gets a scaler, each of its solvers, and the loosest tolerance that gets there. So that all
-have one optimum whatever their scaling, the penalty is next to none, except for the lasso and on
-text, where all sides get the same columns.
+All sides get the same columns and are judged on the same objective, whose optimum is the best that
+a peer finds. A peer runs each of its solvers, with and without a scaler, at the loosest tolerance
+that gets as near as ours promises to.
 """
 
 import warnings
@@ -13,6 +13,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 from matplotlib.figure import Figure
+from scipy.special import logit
 from sklearn import linear_model, metrics, svm
 from sklearn.preprocessing import StandardScaler
 
@@ -22,12 +23,12 @@ from benchmarks.contest import ONE_THREAD, OURS, Case, Contest, Group, race
 from benchmarks.real import tasks
 
 GROUP = Group(
-    'learning_rate="auto", to within 0.005 of the optimum',
+    'learning_rate="auto", to within 0.1% of the optimum',
     "the fastest of the exact solvers",
-    "The score is the share of a constant's loss that is saved.",
+    "The score is the share of a constant's objective that is saved.",
 )
-GAP, TOLERANCES = 0.005, (0.3, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5)
-LIGHT, TEXT_ALPHA, LASSO_ALPHA, QUANTILE = 1e-7, 1e-4, 0.01, 0.9
+GAP, TOLERANCES = 1e-3, (0.3, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6)
+ALPHAS, ALPHA, QUANTILE = {"lasso": 0.01, "quantile": 0.0}, 1e-4, 0.9
 _FEWER_ROWS = {"quantile": 10_000, "hinge": 100_000}  # their peers are slow
 POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
@@ -56,7 +57,8 @@ def _data(source, loss):
     if n_rows := _FEWER_ROWS.get(loss):
         X, y = (np.ascontiguousarray(each[:: len(y) // n_rows][:n_rows]) for each in (X, y))
     if loss in ("hinge", "log_loss"):
-        return X, (y > np.quantile(y, 0.75)) * 1
+        # On raw columns LinearSVC does not converge.
+        return tables.standardise(X) if loss == "hinge" else X, (y > np.quantile(y, 0.75)) * 1
     if loss in POWERS:
         mean = y.clip(0) + 1 if isinstance(source, str) else np.exp(0.7 * y)
         return X, mean if loss == "gamma" else np.random.default_rng(0).poisson(mean) * 1.0
@@ -94,9 +96,8 @@ def _scaled(solve, X, y, tol):
 def _gram_solve(X, y, tol):
     mean = np.ones(len(X)) @ X / len(X)
     products = X.T @ X - len(X) * np.outer(mean, mean)
-    coef = scipy.linalg.solve(
-        products + np.diag(LIGHT * products.diagonal() + LIGHT), (y - y.mean()) @ X, assume_a="pos"
-    )
+    products[np.diag_indices_from(products)] += ALPHA * len(X)
+    coef = scipy.linalg.cho_solve(scipy.linalg.cho_factor(products), (y - y.mean()) @ X)
     return Fit(coef, y.mean() - mean @ coef)
 
 
@@ -109,7 +110,7 @@ def _glum(family, X, y, tol):
         y,
         family=family,
         link="log" if family != "binomial" else "auto",
-        alpha=LIGHT,
+        alpha=ALPHA,
         gradient_tol=tol,
     )
 
@@ -123,7 +124,7 @@ def _statsmodels(X, y, tol):
 
 def _peers(loss, X, alpha):
     """{name: function of X, y and tol}"""
-    C, newton = 1 / (alpha * X.shape[0]), () if sp.issparse(X) else ("newton-cholesky",)
+    C, newton = 1 / (ALPHA * X.shape[0]), () if sp.issparse(X) else ("newton-cholesky",)
     if loss == "lasso":
         return {
             f"Lasso, precompute={gram}": partial(
@@ -133,16 +134,13 @@ def _peers(loss, X, alpha):
         }
     if loss == "squared_error":
         found = {
-            f"Ridge {s}": partial(_fitted, linear_model.Ridge, solver=s)
+            f"Ridge {s}": partial(_fitted, linear_model.Ridge, alpha=1 / C, solver=s)
             for s in ("cholesky", "lsqr")
         }
     elif loss == "hinge":
-        # On dense columns the dual solver needs a real penalty, which costs it next to no loss.
-        found = {
-            "LinearSVC": partial(
-                _fitted, svm.LinearSVC, loss="hinge", C=C if sp.issparse(X) else 0.1, random_state=0
-            )
-        }
+        # It penalises its intercept, the less the larger that column is.
+        svc = partial(_fitted, svm.LinearSVC, loss="hinge", C=C, max_iter=10**5, random_state=0)
+        return {f"LinearSVC, intercept_scaling={s}": partial(svc, intercept_scaling=s) for s in (1, 3)}
     elif loss == "log_loss":
         solvers = "lbfgs", *(newton or ("liblinear", "newton-cg"))
         found = {
@@ -162,19 +160,20 @@ def _peers(loss, X, alpha):
         found["glum"] = partial(_glum, "tweedie (1.5)" if loss == "tweedie" else loss)
     if sp.issparse(X):
         return found
-    scaled = {name: partial(_scaled, solve) for name, solve in found.items()}
-    return scaled | ({"Gram solve": _gram_solve} if loss == "squared_error" else {})
+    scaled = {f"scaler and {name}": partial(_scaled, solve) for name, solve in found.items()}
+    direct = {name: solve for name, solve in found.items() if not name.endswith(("lbfgs", "lsqr"))}
+    return scaled | direct | ({"Gram solve": _gram_solve} if loss == "squared_error" else {})
 
 
 class Race:
     def __init__(self, source, loss):
         self.X, self.y = X, y = _data(source, loss)
         self.loss = loss
-        self.alpha = TEXT_ALPHA if sp.issparse(X) else LASSO_ALPHA if loss == "lasso" else LIGHT
+        self.alpha = ALPHAS.get(loss, ALPHA)
         self.peers = _peers(loss, X, self.alpha)
-        self.constant = self._objective(
-            self._ours(np.zeros((len(y), 1)), y, tol=1e-6), np.zeros((len(y), 1))
-        )
+        mean = y.mean()
+        levels = mean, np.quantile(y, QUANTILE), -1.0, 1.0, np.log(abs(mean)), logit(mean)
+        self.constant = np.nanmin([_mean_loss(loss, y, np.full(len(y), b)) for b in levels if b == b])
 
     def _ours(self, X, y, **tol):
         settings = {"learning_rate": "auto", "alpha": self.alpha, **tol}
@@ -185,36 +184,36 @@ class Race:
         )
         return _fitted(fastsgd.SGDRegressor, X, y, **settings)
 
-    def _objective(self, fit, X):
-        penalty = (
-            abs(fit.coef).sum()
-            if self.loss == "lasso"
-            else fit.coef @ fit.coef / 2 * sp.issparse(X)
-        )
-        return _mean_loss(self.loss, self.y, X @ fit.coef + fit.intercept) + self.alpha * penalty
-
     def quality(self, fit):
-        return 1 - self._objective(fit, self.X) / self.constant
+        penalty = abs(fit.coef).sum() if self.loss == "lasso" else fit.coef @ fit.coef / 2
+        loss = _mean_loss(self.loss, self.y, self.X @ fit.coef + fit.intercept)
+        return 1 - (loss + self.alpha * penalty) / self.constant
+
+    def optimum(self):
+        tol = 1e-3 if self.loss == "hinge" else 1e-8  # LinearSVC's is not a share of anything
+        return max(self.quality(solve(self.X, self.y, tol=tol)) for solve in self.peers.values())
 
     def contest(self):
-        best, sides = self.quality(self._ours(self.X, self.y, tol=1e-7)), {}
+        best, sides = self.optimum(), {}
+        gap = GAP * min(best, 1 - best)
         for name, solve in self.peers.items():
-            for tol in TOLERANCES:
-                if self.quality(solve(self.X, self.y, tol=tol)) > best - GAP:
+            for tol in TOLERANCES[: 6 if self.loss == "hinge" else None]:
+                if self.quality(solve(self.X, self.y, tol=tol)) > best - gap:
                     sides[f"peer: {name}"] = partial(solve, self.X, self.y, tol=tol)
                     break
         sides[OURS] = sides[ONE_THREAD] = partial(self._ours, self.X, self.y)
-        return Contest(sides, self.quality, GAP, at_least=True)
+        assert self.quality(sides[OURS]()) > best - gap
+        return Contest(sides, self.quality, gap, at_least=True)
 
     def draw(self, axes):
-        best = self.quality(self._ours(self.X, self.y, tol=1e-9))
+        best = self.optimum()
         for name, solve in {OURS: self._ours, **self.peers}.items():
             points = race(
                 {tol: partial(solve, self.X, self.y, tol=tol) for tol in TOLERANCES[1:7:1]}, 0.0
             )
             gaps = [max(best - self.quality(fit), 1e-6) for _, fit in points.values()]
             axes.loglog([seconds for seconds, _ in points.values()], gaps, "o-", label=name)
-        axes.axhline(GAP, color="black", linewidth=0.8)
+        axes.axhline(GAP * min(best, 1 - best), color="black", linewidth=0.8)
         axes.set(xlabel="Seconds, at ever smaller tolerances", title=f"{self.loss} on raw flights")
         axes.legend(fontsize="small")
 
@@ -231,7 +230,8 @@ def plot(path):
 
 
 def _contest(source, loss):
-    return Race(source, loss).contest()
+    with warnings.catch_warnings(action="ignore"):
+        return Race(source, loss).contest()
 
 
 _DENSE = "log_loss", *POWERS, "squared_error", "lasso", "hinge", "quantile"

@@ -39,10 +39,10 @@ def glm(power, X, y, alpha=1e-4, **options):
 @pytest.mark.parametrize("loss", [*LOSSES, "quantile"])
 def test_regressions_reach_the_optimum_on_raw_tables(loss, penalty, name):
     X, y = moderate(name, False)
-    model = SGDRegressor(loss, penalty=penalty, learning_rate="auto", epsilon=0.5)
+    model = SGDRegressor(loss, penalty=penalty, alpha=1.1e-4, learning_rate="auto", epsilon=0.5)
     objective = Objective(model, X, y)
     for rows in X, sp.csr_array(X):
-        assert objective.shortfall(model.fit(rows, y)) < 0.005
+        assert objective.shortfall(model.fit(rows, y)) < 0.001
         assert not model.rescued_
 
 

@@ -4,6 +4,7 @@ from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import mean_tweedie_deviance
 
+from fastsgd._kernels.duality import dual_terms, exact_terms, row_loss
 from fastsgd._kernels.losses import LOSSES, SHARP, TWEEDIE, Rounding, loss_terms
 from fastsgd._kernels.shuffle import HEADER, fill_permutation, seeded_word
 from fastsgd._simd.elementary import exp, log
@@ -27,6 +28,13 @@ def terms(code, width, target, prediction):
     return loss_terms(code, 0.3, Rounding(width, 0.0), target, prediction)
 
 
+@njit
+def tangents(loss, target, score, dual):
+    own = exact_terms(loss, target, score)
+    at_own_slope = dual_terms(loss, target, score, own, own[1])[1]
+    return own[0], at_own_slope, dual_terms(loss, target, score, own, dual)[1]
+
+
 @EVERY_LOSS
 def test_values_and_their_derivatives(code):
     generator = np.random.default_rng(0)
@@ -47,6 +55,16 @@ def test_rounded_corners_stay_close_and_have_the_right_slope(code):
     values, slopes, _ = terms(code, 0.5, 1.0, predictions)
     assert_allclose(values, direct(code, 1.0, predictions), atol=0.5 / 8 + 1e-12, rtol=0)
     assert_allclose(slopes, np.gradient(values, predictions), atol=0.01)
+
+
+@pytest.mark.parametrize("code", [code for code, loss in enumerate(LOSSES) if loss.conjugate])
+def test_a_conjugate_gives_back_its_loss_and_no_tangent_is_above_it(code):
+    generator, loss = np.random.default_rng(0), row_loss(code, 0.3)
+    for target, score, dual in generator.normal(0, 3, (200, 3)):
+        target = np.sign(target)
+        value, at_own_slope, at_other = tangents(loss, target, score, dual)
+        assert value == at_own_slope == pytest.approx(direct(code, target, score), abs=1e-14)
+        assert at_other <= value
 
 
 @pytest.mark.parametrize("power", [1.0, 1.2, 1.9, 2.0, 3.0])

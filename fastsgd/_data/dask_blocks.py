@@ -8,6 +8,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
+from operator import itemgetter
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 from uuid import uuid4
@@ -173,11 +174,8 @@ class BlockDataset(Summable):
 
     def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
         pairs = self._round(partial(_with_state, function, arguments), state)
-        total, *state[:] = dask.persist(
-            _tree_sum([pair[0] for pair in pairs]),
-            *(pair[1] for pair in pairs),
-            optimize_graph=False,
-        )
+        sums, states = (_each(itemgetter(k), pairs) for k in range(2))
+        total, *state[:] = dask.persist(_tree_sum(sums), *states, optimize_graph=False)
         return total.compute()
 
     def sum_over_blocks(self, function: Callable[[Dataset, int], Sum]) -> Sum:
@@ -186,14 +184,16 @@ class BlockDataset(Summable):
         return _tree_sum(terms).compute(optimize_graph=False)
 
     def _round(self, function: Callable[[Dataset, Any], Any], extras: Iterable[Any]) -> list[Any]:
-        task = dask.delayed(partial(_on_block, function, self.role))
-        # Rounds under one name would look like one big group of root tasks, which Dask places
-        # without regard to where their blocks are.
-        name = f"fastsgd-round-{uuid4().hex}"
-        return [
-            task(*pair, dask_key_name=(name, at))
-            for at, pair in enumerate(zip(self._blocks, extras, strict=True))
-        ]
+        return _each(partial(_on_block, function, self.role), self._blocks, extras)
+
+
+def _each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+    """A lazy `map`. Rounds under one name would look like one big group of root tasks, which Dask
+    places without regard to where their blocks are."""
+    task, name = dask.delayed(function), f"fastsgd-round-{uuid4().hex}"
+    return [
+        task(*own, dask_key_name=(name, at)) for at, own in enumerate(zip(*arguments, strict=True))
+    ]
 
 
 def _tree_sum(terms: list[Any]) -> Any:

@@ -124,10 +124,13 @@ def _better_model(problem: Problem, sample: Problem, candidate: Candidate) -> So
     """The optimum, unless the sample clears the candidate."""
     thetas, allowed = candidate.thetas, limits.CLEARED_SHORTFALL * problem.scale
     scores = visible(sample.data, thetas) if ignores_size(problem) else None
-    if scores is not None and scores.min() >= 1 - limits.CLEARED_SHORTFALL:
-        return None
+    if scores is not None:
+        if scores.min() >= 1 - limits.CLEARED_SHORTFALL:
+            return None
+        allowed = limits.RESCUED_SHORTFALL * problem.scale  # it says little of a rare class's rank
     rough = sample.solve(thetas, slack=limits.CLEARED_SHORTFALL - limits.RESCUED_SHORTFALL)
-    value = sum([each.start_value for each in rough.certificates])
+    pairs = zip(rough.certificates, thetas, strict=True)
+    value = sum([each.start_loss + each.objective.penalty(theta) for each, theta in pairs])
     # Loss that the sample lacks, on rare rows, counts against the candidate.
     if value - rough.bound <= allowed and (
         sample.data is problem.data or problem.value(thetas) - rough.bound <= allowed
@@ -152,21 +155,20 @@ def _with_fitted_penalty(
     problem: Problem, sample: Problem, plain: Candidate, verdict: Verdict | None
 ) -> Verdict | None:
     """The rule for the default penalty: it must neither flatten a model nor let it overfit."""
-    penalty = fitted_penalty(sample)
-    is_too_light = verdict and 1 / limits.ODD_UNITS < penalty.heaviest < math.inf
-    if not (0 < penalty.lightest < limits.ODD_UNITS or is_too_light):
-        return None
-    penalty = fitted_penalty(problem)
-    fitted, needed, rival = penalty.applied_to(problem), limits.RESCUED_SHORTFALL, plain
-    if verdict:
-        rival = Candidate(verdict.solution.thetas)
+    penalty = fitted_penalty(problem if verdict else sample)
+    if verdict and 0 < penalty.lightest < math.inf and (penalty.lightest < 1 or penalty.is_standardised):
+        fitted, rival = penalty.applied_to(problem), Candidate(verdict.solution.thetas)
         value, bound = _under(fitted, verdict.solution)
         if value - bound <= _tolerated(fitted, bound) * problem.scale:
             return None
         best: Solution | None = _optimum(fitted, verdict.solution)
         needed = _tolerated(fitted, best.value if best else 0.0)
-    else:
+    elif 0 < penalty.lightest < limits.ODD_UNITS:
+        penalty, needed, rival = fitted_penalty(problem), limits.RESCUED_SHORTFALL, plain
+        fitted = penalty.applied_to(problem)
         best = _better_model(fitted, penalty.applied_to(sample), plain)
+    else:
+        return None
     if not (best and _falls_short(fitted, rival, best, needed)):
         return None
     is_better = predicts_better(fitted, best.thetas, problem, rival, needed * problem.scale)

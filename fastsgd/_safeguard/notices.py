@@ -26,7 +26,7 @@ LEFT_OUT = (
 
 
 def repenalised(penalty: Penalty) -> str:
-    columns = "" if penalty.variances is None else " on standardised columns"
+    columns = " on standardised columns" * penalty.is_standardised
     return (
         f"{_REPENALISED}, so the model was refitted to "
         f"the optimum for alpha={DEFAULT_ALPHA * penalty.factor:.3g}{columns}."

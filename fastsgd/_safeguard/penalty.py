@@ -15,14 +15,16 @@ _TEXT_ALLOWANCE = 30.0  # rows of unit length, as text has, are what the default
 
 class Penalty(NamedTuple):
     factor: float  # for alpha
-    variances: Floats | None  # if it is on standardised columns
-    # Against the problem's own, on any one column:
-    lightest: float
-    heaviest: float
+    units: Floats | float  # the columns' standard deviations, or 1
+    lightest: float  # against the problem's own, on any one column
+
+    @property
+    def is_standardised(self) -> bool:
+        return not isinstance(self.units, float)
 
     def applied_to(self, problem: Problem) -> Problem:
-        own, units = problem.objectives[0], 1.0 if self.variances is None else self.variances**0.5
-        return problem.changed(l1=self.factor * own.l1, l2=self.factor * own.l2, units=units)
+        own = problem.objectives[0]
+        return problem.changed(l1=self.factor * own.l1, l2=self.factor * own.l2, units=self.units)
 
 
 def fitted_penalty(problem: Problem) -> Penalty:
@@ -33,17 +35,13 @@ def fitted_penalty(problem: Problem) -> Penalty:
     else:
         curvature = constant.curvature / min(LOSSES[objective.loss.code].curvature, 2.0)
         slope = constant.slope
-    if variance.size > _MOST_TO_STANDARDISE and columns.nonzeros:
-        lowest = highest = _TEXT_ALLOWANCE * variance.sum() * columns.weight / columns.nonzeros
-        units = None
-    else:
-        units = variance if (lowest := variance.min()) else np.where(variance, variance, 1.0)
-        lowest, highest = lowest or units.min(), units.max()
 
     def factor(size: float) -> float:
         by_l1 = math.sqrt(size) * slope if objective.l1 else math.inf
         return float(min(size * curvature if objective.l2 else math.inf, by_l1))
 
-    if units is None:
-        return Penalty(factor(lowest), None, factor(lowest), 0.0)
-    return Penalty(factor(1.0), units, factor(lowest), factor(highest))
+    if variance.size > _MOST_TO_STANDARDISE and columns.nonzeros:
+        own = factor(_TEXT_ALLOWANCE * variance.sum() * columns.weight / columns.nonzeros)
+        return Penalty(own, 1.0, own)
+    variance = np.where(variance, variance, 1.0)
+    return Penalty(factor(1.0), np.sqrt(variance), factor(variance.min()))

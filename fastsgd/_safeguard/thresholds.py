@@ -7,7 +7,7 @@ their distance always decides: either its bound clears the fit, or its weights c
 from typing import NamedTuple
 
 CLEARED_SHORTFALL, RESCUED_SHORTFALL = 0.10, 0.055
-VISIBLE_GAIN = 0.06
+VISIBLE_GAIN = 0.065
 """What the optimum has to gain in accuracy or Gini, under losses without probabilities."""
 
 FLATTENED = 0.2
@@ -15,7 +15,7 @@ FLATTENED = 0.2
 
 DEFAULT_ALPHA = 1e-4
 ODD_UNITS = 0.01
-"""The default penalty is in doubt where a fitted one is this much lighter, or as much heavier."""
+"""A sound plain fit's default penalty is in doubt where a fitted one is this much lighter."""
 
 HOPELESS_LOSS = 1000.0
 """A regression is abandoned if it stays at this many times the loss of predicting zero."""

@@ -19,7 +19,8 @@ from fastsgd._kernels.passes import ROUNDING
 from fastsgd._simd.loads import Floats
 from fastsgd._solvers.objective import Objective
 
-_SMALLEST_GAP = 1e-9  # of the constant's loss
+# Of the constant's loss. A corner can be narrowed only to about the root of the rounding error.
+_SMALLEST_GAP, _SMALLEST_GAIN = 1e-9, 1e-4
 _STATIONARY = 1e-6  # of the magnitudes of a gradient's terms
 
 
@@ -30,10 +31,13 @@ class Dual(NamedTuple):
     gradient: Floats  # |v|, less its rounding
 
     def bound(self, objective: Objective) -> float:
-        excess = np.maximum(self.gradient / objective.units - objective.l1, 0.0)
-        if not objective.l2:
-            return -math.inf if excess.any() else self.value
-        return self.value - inner(excess, excess) / (2 * objective.l2)
+        sizes, least = self.gradient / objective.units, objective.least
+        if objective.l2:
+            excess = np.maximum(sizes - objective.l1, 0.0)
+            return self.value - inner(excess, excess) / (2 * objective.l2)
+        if (largest := sizes.max()) <= objective.l1:
+            return self.value
+        return least + (self.value - least) * objective.l1 / largest  # by shrinking u; L is concave
 
 
 class Certificate:
@@ -48,19 +52,21 @@ class Certificate:
         self.objective, self.tol, self.slack = objective, tol, slack
         loss, constant = objective.loss, objective.constant
         self.theta, self.value, self.values = objective.origin, math.inf, list[float]()
-        self.bound = self._least = -constant.left_out / objective.data.n_rows
+        self.bound = objective.least
         self.dual: Dual | None = None
         self.slope = 0.0, 0.0  # the sum of the rows' slopes at the latest proof, and of their sizes
-        self.start_value = self.origin_value = constant.value
+        self.start_loss = self.origin_value = constant.value
         if objective.fixed_intercept is not None:
-            self.start_value = self.origin_value = objective.mean_loss(self.theta[-1:])
+            self.start_loss = self.origin_value = objective.mean_loss(self.theta[-1:])
         # How far corners are smoothed: at first, over a typical error.
         self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
         self._is_stationary = False
 
     def allowed_gap(self, value: float) -> float:
-        size = min(self.origin_value - value, abs(value), value - self._least)
-        return max(self.tol * size, max(self.slack, _SMALLEST_GAP) * self.objective.constant.value)
+        scale, gain = self.objective.constant.value, self.origin_value - value
+        gain = max(gain, _SMALLEST_GAIN * scale) if self.mu else gain
+        size = min(gain, abs(value), value - self.objective.least)
+        return max(self.tol * size, max(self.slack, _SMALLEST_GAP) * scale)
 
     @property
     def gap(self) -> float:
@@ -68,7 +74,7 @@ class Certificate:
 
     @property
     def is_complete(self) -> bool:
-        return self._is_stationary or self.gap <= self.allowed_gap(self.value)
+        return self._is_stationary or self.gap <= self.allowed_gap(self.value) < math.inf
 
     def offer(self, theta: Floats, value: float) -> bool:
         """Of two that are equal to rounding, the later is the nearer."""
@@ -76,10 +82,9 @@ class Certificate:
             self.theta, self.value = theta, value
         return is_best
 
-    def offer_start(self, theta: Floats, value: float) -> bool:
+    def offer_start(self, theta: Floats, loss: float) -> bool:
         """Whether it is better than the origin."""
-        if not self.values:
-            self.start_value = value
+        self.start_loss, value = loss, loss + self.objective.penalty(theta)
         return value < self.origin_value and self.offer(theta, value)
 
     def prove(self, state: Any, theta: Floats, step: Floats, is_last: bool = False) -> bool:

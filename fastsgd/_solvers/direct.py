@@ -25,7 +25,7 @@ def solve(data: Summable, recipes: Sequence[Recipe], models: Models, plan: Plan)
                 raise FloatingPointError
             assign(models, model, data.columns, certificate.theta)
             curve = np.array([*certificate.values[:-1], certificate.value])
-            curve += certificate.objective.constant.left_out / data.n_rows
+            curve -= certificate.objective.least
             models.standings["epochs"][model] = curve.size
             if plan.reporter:
                 plan.reporter.solved(curve)

@@ -47,7 +47,7 @@ def suits_ascent(objective: Objective) -> bool:
 
 
 class DualAscent:
-    def __init__(self, certificate: Certificate, start: Floats) -> None:
+    def __init__(self, certificate: Certificate, start: Floats | None) -> None:
         self._certificate, objective = certificate, certificate.objective
         assert isinstance(objective.data, Dataset)
         self._objective, self._data = objective, objective.data
@@ -66,7 +66,7 @@ class DualAscent:
         self._shrinkage = self._anchor = np.zeros(data.n_columns if objective.l1 else 0)
         self._numbers, self._shuffles = np.zeros(HEADER + data.n_rows, np.uint32), 0
         self._imbalance = 0.0  # -Σ weight · u / (l2 · rows)
-        if start[:-1].any():
+        if start is not None:
             self._start_from(start)
 
     def _start_from(self, theta: Floats) -> None:
@@ -80,7 +80,7 @@ class DualAscent:
         limit = objective.l1 / self._l2
         error = pull[:-1] - pull[:-1].clip(-limit, limit) - theta[:-1]
         is_near = objective.l2 and objective.l2 * sums.inner(error, error) / 2 < value
-        if self._certificate.offer_start(theta, value) and is_near:
+        if self._certificate.offer_start(theta, found.loss / n_rows) and is_near:
             self._state.reshape(3, -1)[1] = state.reshape(3, -1)[1]
             self._coef[:], self._intercept = theta[:-1], theta[-1]
             self._move(pull[:-1] - theta[:-1])
@@ -104,7 +104,7 @@ class DualAscent:
                 allowed, next_proof = certificate.allowed_gap(certificate.value), 1.2 * epoch
             if epoch.bit_count() == 1:
                 if epoch >= _RECENT and not gap < _SLOWEST_FALL * reviewed:
-                    return
+                    break
                 reviewed = gap
             # Rows that hold most of the gap are visited again, for half an epoch's work.
             busy = np.flatnonzero(self._gaps > gap / 2).astype(np.uint32)
@@ -114,6 +114,8 @@ class DualAscent:
                 anchor, self._anchor = self._anchor, self._coef.copy()
                 self._move(self._anchor - anchor)
                 self._threshold()
+        if (value := self._objective.value(average)) < certificate.origin_value:
+            certificate.offer(average, value)
 
     def _shuffled(self, size: int) -> RowNumbers:
         self._shuffles += 1

@@ -25,17 +25,19 @@ _FINISH = 0.01  # times tol / rows: far below a standard error
 
 
 class Newton:
-    """It descends from `start`, unless the origin is better, with the certificate's mu."""
+    """It descends from `start`, or from the certificate's model if that is no better than none."""
 
-    def __init__(self, certificate: Certificate, start: Floats) -> None:
+    def __init__(self, certificate: Certificate, start: Floats | None) -> None:
         self._certificate, self._objective = certificate, certificate.objective
         self._model, self._n_rows = QuadraticModel(self._objective), self._objective.data.n_rows
         # The gain that a failed step was to bring. It damps the next ones, as in a trust region.
         self._missed = 0.0
-        self._move_to(start, certificate.mu)
-        if start[:-1].any() and not certificate.offer_start(start, self._value):
+        if start is not None:
+            self._move_to(start, certificate.mu)
+            if certificate.offer_start(start, self._sums.loss / self._n_rows):
+                return
             self._model = QuadraticModel(self._objective)
-            self._move_to(self._objective.origin, certificate.mu)
+        self._move_to(certificate.theta, certificate.mu)
 
     def _move_to(self, theta: Floats, mu: float) -> None:
         damping = self._missed * self._n_rows / theta.size

@@ -60,6 +60,11 @@ class Objective(NamedTuple):
         return theta
 
     @property
+    def least(self) -> float:
+        """No loss is negative, before a part of it is left out."""
+        return -self.constant.left_out / self.data.n_rows
+
+    @property
     def is_convex(self) -> bool:
         return not (LOSSES[self.loss.code].has_log_link and self.loss.parameter > 2)
 

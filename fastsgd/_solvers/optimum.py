@@ -106,7 +106,7 @@ class Problem(NamedTuple):
             if isinstance(start, Solution):
                 certificate.mu = start.certificates[number].mu
                 return _minimise(certificate, start.certificates[number].theta)
-            return _minimise(certificate, certificate.theta if start is None else start[number])
+            return _minimise(certificate, None if start is None else start[number])
 
         data = self.data  # Dask has its own workers, and small tables gain nothing from threads
         is_large = isinstance(data, Dataset) and data.n_rows * data.row_cost > BLOCK_ENTRIES / 64
@@ -114,15 +114,15 @@ class Problem(NamedTuple):
         return Solution([*map_threads(solve_one, numbers, self.n_jobs if is_large else 1)])
 
 
-def _minimise(certificate: Certificate, start: Floats) -> Certificate:
+def _minimise(certificate: Certificate, start: Floats | None) -> Certificate:
     objective = certificate.objective
-    if not objective.constant.value:  # no row has weight, or every target is zero
+    if not (objective.data.moments.weight and objective.constant.value):  # all targets are zero
         certificate.offer(objective.origin, certificate.origin_value)
         return certificate
-    start = objective.without_constant_columns(start)
+    start = None if start is None else objective.without_constant_columns(start)
     if suits_ascent(objective):
         DualAscent(certificate, start).ascend()
-        start = certificate.theta if certificate.values else start
+        start = None
     if not certificate.is_complete:
         Newton(certificate, start).descend()
     is_hinge = certificate.mu and objective.loss.is_margin

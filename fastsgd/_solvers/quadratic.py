@@ -22,6 +22,7 @@ from fastsgd._data.sums import (
     primal_sums,
 )
 from fastsgd._kernels.matrices import cholesky_solve
+from fastsgd._kernels.passes import ROUNDING
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.loads import Floats
 from fastsgd._solvers.conjugate_gradients import Hessian, Mask, conjugate_gradients
@@ -64,6 +65,7 @@ class QuadraticModel:
         # Infinite curvature holds a fixed intercept, and the weight of a constant column.
         self._diagonal = np.where(self._variance, self._l2, np.inf)
         self._ridge = _RIDGE * data.n_rows * objective.constant.curvature * self._variance
+        self._resolved = NOTHING
         self._budget, self._rows = FIRST_BUDGET, hessian_rows(data, FIRST_BUDGET)
 
     @property
@@ -79,7 +81,7 @@ class QuadraticModel:
 
     def loosen(self) -> None:
         """A wild cell inflates its column's ridge, until that hides what the other rows have to
-        gain. So after a failed proof, it yields to the variance on the rows that still bend."""
+        gain. So if it binds, or a proof fails, it yields to the variance on the rows that still bend."""
         self._ridge[(self._resolved > 0) & (self._ridge > _EXACT * self._resolved)] /= 100
 
     def slope(self, theta: Floats, sums: PrimalSums, step: Floats) -> float:
@@ -121,6 +123,8 @@ class QuadraticModel:
                 self._budget = min(2 * self._budget, _MOST_PRODUCTS)
                 self._rows = hessian_rows(self._data, self._budget)
         decrement = -inner(gradient, step)
+        if 10 * inner(step, self._ridge * step) > decrement > ROUNDING * room:
+            self.loosen()
         if self._l1.size:
             decrement += inner(self._l1, np.abs(theta) - np.abs(theta + step))
         step[-1] += inner(self._shift, step[:-1])
