@@ -222,7 +222,9 @@ class SGDEstimator(LinearModel):
             plan = Plan((), reporter=reporter, n_jobs=settings.n_jobs)
             if not is_auto:
                 plan = plan_for(settings, data, type(self)._draw_seeds, reporter)
-            may_give_up = settings.safeguard and not (is_auto or self._has_classes or settings.nu)
+            # Without probabilities, a huge loss may only mean inflated weights.
+            is_telling = LOSSES[recipes[0].loss].has_probabilities or not self._has_classes
+            may_give_up = settings.safeguard and is_telling and not (is_auto or settings.nu)
             if may_give_up and max([recipe.tol for recipe in recipes]) >= 0:
                 plan = plan._replace(hopeless=[hopeless_loss(data.part(r)) for r in data.roles])
             try:

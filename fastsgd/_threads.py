@@ -79,5 +79,6 @@ def blocks(
     n_rows: int, row_entries: int, block_entries: int = BLOCK_ENTRIES
 ) -> list[tuple[int, int]]:
     """Cut the rows into even ranges of at most about `block_entries` entries."""
-    count = min(n_rows, n_rows * row_entries // block_entries + 1)
+    count = n_rows * row_entries // block_entries + 1
+    count = min(n_rows, count + count % 2 * (count > 1))  # an odd one out would leave cores idle
     return [(n_rows * block // count, n_rows * (block + 1) // count) for block in range(count)]

@@ -59,7 +59,9 @@ class LinearRegression(LinearRegressor):
         """Least squares, by a QR factorisation. Dependent columns are allowed."""
         refuse_dask(X_train)
         data = cast(Dataset, read(X_train, y_train, None))
-        return self._publish(data, _as_models(least_squares(data)), {"rescued_": False, "dual_gap_": None})
+        return self._publish(
+            data, _as_models(least_squares(data)), {"rescued_": False, "dual_gap_": None}
+        )
 
     @ignoring_overflow
     def fit_gd(

@@ -70,7 +70,10 @@ def objective(model, X, y, weights, coef, intercept):
         return np.mean(weights * class_loss(loss, y * scores)) + penalty
     if power := {"poisson": 1, "tweedie": model.tweedie_power, "gamma": 2}.get(loss):
         means = np.exp(scores).clip(1e-300)
-        return metrics.mean_tweedie_deviance(y, means, sample_weight=weights, power=power) / 2 + penalty
+        return (
+            metrics.mean_tweedie_deviance(y, means, sample_weight=weights, power=power) / 2
+            + penalty
+        )
     parameter = model.quantile if loss == "quantile" else model.epsilon
     return np.mean(weights * regression_loss(loss, scores - y, parameter)) + penalty
 
@@ -304,7 +307,9 @@ def test_the_default_penalty_flattens_no_optimum(line, claims):
     assert_allclose(model.predict(np.eye(8)), expected, atol=100)
     X, counts, exposure = claims
     with warns():
-        model = SGDRegressor("poisson").fit(X, counts / exposure, sample_weight=exposure / exposure.sum())
+        model = SGDRegressor("poisson").fit(
+            X, counts / exposure, sample_weight=exposure / exposure.sum()
+        )
     assert model.coef_[0] == pytest.approx(0.3, abs=0.07)
 
 
@@ -330,7 +335,10 @@ def test_a_start_is_used():
 def test_dual_gap_is_set_for_an_optimum_and_for_nothing_else(line):
     X, y, _ = line
     assert SGDRegressor(random_state=0).fit(X, y).dual_gap_ is None
-    for model in SGDRegressor(random_state=0).fit(1e3 * X, y), LinearRegression().fit_gd(1e3 * X, y):
+    for model in (
+        SGDRegressor(random_state=0).fit(1e3 * X, y),
+        LinearRegression().fit_gd(1e3 * X, y),
+    ):
         assert 0 <= model.dual_gap_ < 1e-9
     model = SGDRegressor(random_state=0).fit(X * [1, 1, 1e-2], np.c_[X[:, 0], y])
     assert_array_equal(np.isnan(model.dual_gap_), [True, False])

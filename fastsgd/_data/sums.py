@@ -16,7 +16,7 @@ from fastsgd._kernels.duality import RowLoss
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.rows import DenseRows, Rows, padded
 from fastsgd._simd.jit import entry_point
-from fastsgd._simd.loads import AnyFloats, Floats
+from fastsgd._simd.loads import AnyFloats, Floats, aligned_zeros
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST
 from fastsgd._threads import blocks
 
@@ -83,7 +83,7 @@ def primal_sums(
 ) -> PrimalSums:
     """`theta` may be an intercept alone. With padded `offsets`, the Hessian is taken as well."""
     side = offsets.size
-    scratch = np.empty(passes.SCRATCH + batch.ROWS_AT_ONCE * side)
+    scratch = (aligned_zeros if side else np.empty)(passes.SCRATCH + batch.ROWS_AT_ONCE * side)
     gradient = np.zeros(theta.size + WIDEST) if with_gradient else NOTHING
     hessian = np.zeros(side * side) if side else NOTHING
     inputs = selection, state, loss, theta, *smoothing, threshold, offsets
@@ -115,7 +115,9 @@ def dual_sums(
     factors: tuple[float, float],
 ) -> DualSums:
     vectors, scratch = np.zeros((2, step.size + WIDEST)), np.empty(passes.SCRATCH)
-    sums = run(passes.dual_sums, examples, selection, state, loss, step, *factors, scratch, *vectors)
+    sums = run(
+        passes.dual_sums, examples, selection, state, loss, step, *factors, scratch, *vectors
+    )
     return DualSums(*sums, *vectors[:, : step.size - 1])
 
 

@@ -45,11 +45,15 @@ def row_number(selection: Selection, position: int) -> int:
 @inline
 def copy_row(rows: Rows, row: int, factor: float, offsets: Floats, line: Floats) -> None:
     """line = factor · (row + offsets), in whole vectors."""
-    at = 0
+    (first, end), at, run = extent(rows, row), 0, column_run(0.0)
     while at < offsets.size:
-        store(line, at, factor * load_up_to(offsets, at, offsets.size - at, column_run(0.0)))
+        x = load_up_to(offsets, at, offsets.size - at, run)
+        if is_dense(rows) and first + at < end:
+            x += load_up_to(rows.values, first + at, end - first - at, run)
+        store(line, at, factor * x)
         at = opaque(at + COLUMNS_AT_ONCE)
-    add_row(rows, row, factor, line)
+    if not is_dense(rows):
+        add_row(rows, row, factor, line)
 
 
 @kernel

@@ -21,7 +21,6 @@ from fastsgd._simd.vectors import (
     where,
 )
 
-
 UNBOUNDED = 1e300  # unlike infinity, it can be multiplied by zero
 
 

@@ -8,26 +8,19 @@ import math
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import Floats, item, load, load_up_to, store
-from fastsgd._simd.runs import collapse, column_run
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, Real, opaque
+from fastsgd._simd.runs import collapse, column_run, entry_run
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, opaque, width
 
 _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
 
 
-@inline
-def _add_to(matrix: Floats, at: int, side: int, a: Real, b: Real, c: Real, d: Real) -> None:
-    store(matrix, at, load(matrix, at, a) + a)
-    store(matrix, at + side, load(matrix, at + side, a) + b)
-    store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + c)
-    store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + d)
-
-
 @subroutine
-def add_outer_products(lines: Floats, count: int, side: int, matrix: Floats) -> None:
-    """matrix += linesᵀ · lines, in tiles of eight by one vector that stay in registers."""
-    for i in range(0, side, 8):
-        for j in range(0, i + 8, COLUMNS_AT_ONCE):
-            a = b = c = d = e = f = g = h = column_run(0.0)
+def add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) -> None:
+    """matrix += linesᵀ · lines, in tiles of four by eight that stay in registers."""
+    side, zero = padded(size), entry_run(0.0)
+    for i in range(0, size, 4):
+        for j in range(0, i + 4, width(zero)):
+            a = b = c = d = zero
             line = 0
             while line < count * side:
                 x = load(lines, line + j, a)
@@ -35,13 +28,12 @@ def add_outer_products(lines: Floats, count: int, side: int, matrix: Floats) -> 
                 b += item(lines, line + i + 1) * x
                 c += item(lines, line + i + 2) * x
                 d += item(lines, line + i + 3) * x
-                e += item(lines, line + i + 4) * x
-                f += item(lines, line + i + 5) * x
-                g += item(lines, line + i + 6) * x
-                h += item(lines, line + i + 7) * x
                 line = opaque(line + side)
-            _add_to(matrix, i * side + j, side, a, b, c, d)
-            _add_to(matrix, (i + 4) * side + j, side, e, f, g, h)
+            at = i * side + j
+            store(matrix, at, load(matrix, at, a) + a)
+            store(matrix, at + side, load(matrix, at + side, a) + b)
+            store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + c)
+            store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + d)
 
 
 @inline

@@ -5,6 +5,8 @@ The `state` has three padded lines, with each selected row's score, slope and cu
 latest primal pass. Outputs that are empty are left out.
 """
 
+import math
+
 from fastsgd._kernels.batch import ROWS_AT_ONCE, Selection, copy_row, row_number
 from fastsgd._kernels.duality import RowLoss, dual_terms, exact_terms, secant_curvature, smoothed
 from fastsgd._kernels.examples import Examples, target_and_weight
@@ -125,11 +127,12 @@ def primal_sums(
             if side and share != 0.0 and unsampled >= threshold:
                 unsampled -= threshold
                 line = scratch[SCRATCH + waiting * side :]
-                copy_row(rows, row, max(share, threshold) ** 0.5, offsets, line)
+                copy_row(rows, row, math.sqrt(max(share, threshold)), offsets, line)
                 waiting = (waiting + 1) % ROWS_AT_ONCE
                 if not waiting:
-                    add_outer_products(scratch[SCRATCH:], ROWS_AT_ONCE, side, hessian)
-    add_outer_products(scratch[SCRATCH:], waiting, side, hessian)
+                    add_outer_products(scratch[SCRATCH:], ROWS_AT_ONCE, theta.size, hessian)
+    if waiting:
+        add_outer_products(scratch[SCRATCH:], waiting, theta.size, hessian)
     return (
         collapse(losses, 0.0),
         collapse(values, 0.0),

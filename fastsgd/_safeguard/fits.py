@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 
 
 def hopeless_loss(data: Summable) -> float:
-    """Far more than any regression loss charges for predicting zero."""
+    """Far more than any loss charges for predicting zero."""
     _, _, mean, variance = data.target_moments
     mean_square = variance + mean * mean
     return limits.HOPELESS_LOSS * (mean_square + math.sqrt(mean_square)) or math.inf
@@ -60,7 +60,9 @@ def guard(
                     runs[0] = runs[0]._replace(is_rescued=True)
                 continue
             if own[0].certificate:
-                problem = Problem(data, [run.certificate.objective for run in own if run.certificate])
+                problem = Problem(
+                    data, [run.certificate.objective for run in own if run.certificate]
+                )
             else:
                 problem = Problem.of(data, roles, recipe, models.intercepts)
             plain = Candidate(thetas, own[0].travel, any([r.overshot for r in own]), plan.held_out)
@@ -102,7 +104,7 @@ def _review(
         verdict = Verdict(_optimum(problem))
     elif runs[0].is_approximate:  # it has no result to preserve
         best = problem.solve(plain.thetas, slack=ROUGH)
-        verdict = Verdict(best, _falls_short(problem, plain, best, limits.RESCUED_SHORTFALL))
+        verdict = Verdict(best, _falls_short(problem, plain, best, limits.SHORTFALL))
     else:
         sample = problem.sample()
         # A classifier's first steps always overshoot, and under a log link no step is sure not to.
@@ -120,30 +122,36 @@ def _optimum(problem: Problem, start: Solution | None = None) -> Solution:
     return problem.solve(start, slack=ROUGH * ignores_size(problem))
 
 
-def _better_model(problem: Problem, sample: Problem, candidate: Candidate) -> Solution | None:
-    """The optimum, unless the sample clears the candidate."""
-    thetas, allowed = candidate.thetas, limits.CLEARED_SHORTFALL * problem.scale
+def _better_model(
+    problem: Problem, sample: Problem, candidate: Candidate, limit: float, known: float = 0.0
+) -> Solution | None:
+    """The optimum, unless the sample shows that the candidate's shortfall is at most `limit`.
+    Its value on all rows may be `known`."""
+    thetas, allowed = candidate.thetas, limit * problem.scale
     scores = visible(sample.data, thetas) if ignores_size(problem) else None
     if scores is not None:
-        if scores.min() >= 1 - limits.CLEARED_SHORTFALL:
+        if scores.min() >= 1 - limit:
             return None
-        allowed = limits.RESCUED_SHORTFALL * problem.scale  # it says little of a rare class's rank
-    rough = sample.solve(thetas, slack=limits.CLEARED_SHORTFALL - limits.RESCUED_SHORTFALL)
+        allowed *= limits.CONVICTED  # the objective says little of how a rare class is ranked
+    rough = sample.solve(thetas, slack=(1 - limits.CONVICTED) * limit)
     pairs = zip(rough.certificates, thetas, strict=True)
     value = sum([each.start_loss + each.objective.penalty(theta) for each, theta in pairs])
     # Loss that the sample lacks, on rare rows, counts against the candidate.
     if value - rough.bound <= allowed and (
-        sample.data is problem.data or problem.value(thetas) - rough.bound <= allowed
+        sample.data is problem.data or (known or problem.value(thetas)) - rough.bound <= allowed
     ):
         return None
-    if scores is not None and max(visible(sample.data, rough.thetas) - scores) <= limits.VISIBLE_GAIN:
+    if (
+        scores is not None
+        and max(visible(sample.data, rough.thetas) - scores) <= limits.VISIBLE_GAIN
+    ):
         return None
     return _optimum(problem, rough)
 
 
 def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict | None:
-    best = _better_model(problem, sample, plain)
-    if not (best and _falls_short(problem, plain, best, limits.RESCUED_SHORTFALL)):
+    best = _better_model(problem, sample, plain, limits.SHORTFALL)
+    if not (best and _falls_short(problem, plain, best, limits.SHORTFALL)):
         return None
     # Smaller weights cannot be the more overfitted.
     is_safe = _squared_size(best.thetas) <= _squared_size(plain.thetas)
@@ -155,24 +163,27 @@ def _with_fitted_penalty(
     problem: Problem, sample: Problem, plain: Candidate, verdict: Verdict | None
 ) -> Verdict | None:
     """The rule for the default penalty: it must neither flatten a model nor let it overfit."""
-    penalty = fitted_penalty(problem if verdict else sample)
-    if verdict and 0 < penalty.lightest < math.inf and (penalty.lightest < 1 or penalty.is_standardised):
-        fitted, rival = penalty.applied_to(problem), Candidate(verdict.solution.thetas)
+    penalty, limit, rival = fitted_penalty(problem if verdict else sample), limits.SHORTFALL, plain
+    doubtful = (math.inf if penalty.is_standardised else 1.0) if verdict else limits.ODD_UNITS
+    if not 0 < penalty.lightest < doubtful:
+        return None
+    penalty = penalty if verdict else fitted_penalty(problem)
+    fitted, value = penalty.applied_to(problem), 0.0
+    if verdict:
         value, bound = _under(fitted, verdict.solution)
         if value - bound <= _tolerated(fitted, bound) * problem.scale:
             return None
-        best: Solution | None = _optimum(fitted, verdict.solution)
-        needed = _tolerated(fitted, best.value if best else 0.0)
-    elif 0 < penalty.lightest < limits.ODD_UNITS:
-        penalty, needed, rival = fitted_penalty(problem), limits.RESCUED_SHORTFALL, plain
-        fitted = penalty.applied_to(problem)
-        best = _better_model(fitted, penalty.applied_to(sample), plain)
-    else:
+        limit, rival = _tolerated(fitted, value), Candidate(verdict.solution.thetas)
+    best = _better_model(fitted, fitted.sample(), rival, limit, value)
+    if not best:
         return None
-    if not (best and _falls_short(fitted, rival, best, needed)):
-        return None
-    is_better = predicts_better(fitted, best.thetas, problem, rival, needed * problem.scale)
-    return Verdict(best, penalty=penalty) if is_better else None
+    limit = _tolerated(fitted, best.value) if verdict else limit
+    needed = limits.CONVICTED * limit * problem.scale
+    if _falls_short(fitted, rival, best, limit) and predicts_better(
+        fitted, best.thetas, problem, rival, needed
+    ):
+        return Verdict(best, penalty=penalty)
+    return None
 
 
 def _under(problem: Problem, solution: Solution) -> tuple[float, float]:
@@ -187,7 +198,7 @@ def _under(problem: Problem, solution: Solution) -> tuple[float, float]:
 def _tolerated(fitted: Problem, optimum: float) -> float:
     """The shortfall that the default penalty's optimum may have, as a share of the scale."""
     gain = math.inf if ignores_size(fitted) else 1 - optimum / fitted.scale
-    return min(limits.RESCUED_SHORTFALL, limits.FLATTENED * max(gain, 0.0))
+    return min(limits.SHORTFALL, limits.FLATTENED * max(gain, 0.0))
 
 
 def _beats_constant(problem: Problem, candidate: Candidate) -> bool:
@@ -204,8 +215,8 @@ def _beats_constant(problem: Problem, candidate: Candidate) -> bool:
 
 
 def _falls_short(problem: Problem, candidate: Candidate, best: Solution, limit: float) -> bool:
-    """By more than `limit`, and in a way that users would see."""
-    if problem.value(candidate.thetas) - best.value <= limit * problem.scale:
+    """By enough to convict it under `limit`, and in a way that users would see."""
+    if problem.value(candidate.thetas) - best.value <= limits.CONVICTED * limit * problem.scale:
         return False
     if not ignores_size(problem):
         return True

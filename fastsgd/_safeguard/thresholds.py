@@ -6,7 +6,9 @@ their distance always decides: either its bound clears the fit, or its weights c
 
 from typing import NamedTuple
 
-CLEARED_SHORTFALL, RESCUED_SHORTFALL = 0.10, 0.055
+SHORTFALL, CONVICTED = 0.10, 0.55
+"""A bound within the first clears a fit, and a gain of the second times that convicts it."""
+
 VISIBLE_GAIN = 0.065
 """What the optimum has to gain in accuracy or Gini, under losses without probabilities."""
 
@@ -18,7 +20,7 @@ ODD_UNITS = 0.01
 """A sound plain fit's default penalty is in doubt where a fitted one is this much lighter."""
 
 HOPELESS_LOSS = 1000.0
-"""A regression is abandoned if it stays at this many times the loss of predicting zero."""
+"""A run is abandoned if it stays at this many times the loss of predicting zero."""
 
 MISSED_NU = 0.10
 """How far the share of rows that a one-class model flags may be from `nu`."""

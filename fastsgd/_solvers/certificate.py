@@ -23,6 +23,10 @@ from fastsgd._solvers.objective import Objective
 _SMALLEST_GAP, _SMALLEST_GAIN = 1e-9, 1e-4
 _STATIONARY = 1e-6  # of the magnitudes of a gradient's terms
 
+Factors = tuple[float, float]
+"""For the positive and the negative dual variables."""
+_UNSCALED = 1.0, 1.0
+
 
 class Dual(NamedTuple):
     """What a bound needs of the dual variables. It serves for any penalty."""
@@ -87,14 +91,21 @@ class Certificate:
         self.start_loss, value = loss, loss + self.objective.penalty(theta)
         return value < self.origin_value and self.offer(theta, value)
 
-    def prove(self, state: Any, theta: Floats, step: Floats, is_last: bool = False) -> bool:
+    def prove(
+        self,
+        state: Any,
+        theta: Floats,
+        step: Floats,
+        factors: Factors = _UNSCALED,
+        is_last: bool = False,
+    ) -> bool:
         """Offer `theta`, which is a `step` away from the `state`, with the slopes that the state
         predicts there as dual variables. Returns whether that completes the certificate.
 
         Scaling makes them feasible, but takes further passes: it is tried only if it might be
         enough, or if this `is_last`.
         """
-        objective, data, factors = self.objective, self.objective.data, (1.0, 1.0)
+        objective, data = self.objective, self.objective.data
         sums = data.total_with(state, dual_sums, objective.loss, step, factors)
         self.values.append(sums.loss / data.n_rows + objective.penalty(theta))
         is_best = self.offer(theta, self.values[-1])
@@ -130,12 +141,17 @@ class Certificate:
         value = sums.tangent / data.n_rows + objective.penalty(theta)
         return bool(value >= needed and (gradient <= negligible).all())
 
-    def _feasible_factors(self, sums: DualSums, dual: Dual) -> tuple[float, float]:
-        """For the positive and the negative u: first to balance them, then to meet |v| <= l1."""
-        objective, positive, negative = self.objective, sums.positive, sums.negative
+    def balancing_factors(self, positive: float, negative: float) -> Factors:
+        """Those that make the u add up to zero, given their sums by sign."""
         is_balanced = abs(positive - negative) <= ROUNDING * (positive + negative)
-        if objective.fixed_intercept is None and not is_balanced:
-            return (negative / positive, 1.0) if positive > negative else (1.0, positive / negative)
+        if is_balanced or self.objective.fixed_intercept is not None:
+            return _UNSCALED
+        return (negative / positive, 1.0) if positive > negative else (1.0, positive / negative)
+
+    def _feasible_factors(self, sums: DualSums, dual: Dual) -> Factors:
+        """First to balance the u, and then to meet |v| <= l1."""
+        objective, factors = self.objective, self.balancing_factors(sums.positive, sums.negative)
         largest = 0.0 if objective.l2 else (dual.gradient / objective.units).max()
-        factor = objective.l1 / largest * (1 - ROUNDING) if largest > objective.l1 else 1.0
-        return factor, factor
+        if factors != _UNSCALED or largest <= objective.l1:
+            return factors
+        return (factor := objective.l1 / largest * (1 - ROUNDING)), factor

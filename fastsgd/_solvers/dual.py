@@ -23,7 +23,7 @@ from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
 from fastsgd._threads import check_cancelled
 
 # Mean leverages: squared norm × curvature / (l2 × rows). The second is where Newton's method wins.
-_PROXIMAL_LEVERAGE, _HIGHEST_LEVERAGE = 5.0, 50.0
+_PROXIMAL_LEVERAGE, _HIGHEST_LEVERAGE = 5.0, 25.0
 _INTERCEPT_RATE = 0.03  # of a row's mean squared norm
 _MOST_EPOCHS, _SLOWEST_FALL = 4096, 0.7  # of the gap, while the epochs double
 _RECENT = 8  # the primal model is the mean of about the last eighth of the epochs
@@ -36,12 +36,12 @@ def _unit_l2(objective: Objective) -> float:
 
 
 def suits_ascent(objective: Objective) -> bool:
-    data, rows = objective.data, hessian_rows(objective.data, FIRST_BUDGET)
+    data, rows = objective.data, hessian_rows(objective.data, FIRST_BUDGET / 2)
     if rows == math.inf or not isinstance(data, Dataset) or np.ndim(objective.units):
         return False
     if LOSSES[objective.loss.code].has_log_link or not 0 < _unit_l2(objective) < math.inf:
         return False
-    if rows:
+    if hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
     return bool(objective.l2 or objective.l1)
 
@@ -99,7 +99,7 @@ class DualAscent:
             # Gaps as the rows were met lag behind the true one.
             if gap < 4 * allowed and epoch >= next_proof:
                 theta = average * (latest != 0)
-                if certificate.prove(self._state, theta, theta):
+                if certificate.prove(self._state, theta, theta, self._balancing_factors()):
                     return
                 allowed, next_proof = certificate.allowed_gap(certificate.value), 1.2 * epoch
             if epoch.bit_count() == 1:
@@ -116,6 +116,13 @@ class DualAscent:
                 self._threshold()
         if (value := self._objective.value(average)) < certificate.origin_value:
             certificate.offer(average, value)
+
+    def _balancing_factors(self) -> tuple[float, float]:
+        """Found here, they spare the proof a pass over the rows."""
+        weights = sums.targets_and_weights(self._data.examples, self._data.selection)[1]
+        duals = weights * self._state.reshape(3, -1)[1, : weights.size]
+        positive, negative = duals.clip(min=0.0).sum(), -duals.clip(max=0.0).sum()
+        return self._certificate.balancing_factors(positive, negative)
 
     def _shuffled(self, size: int) -> RowNumbers:
         self._shuffles += 1

@@ -1,6 +1,6 @@
 """What one model was asked to minimise. A model `theta` is its weights w, then its intercept b.
 
-    objective = Σ weight · loss(y, x · w + b) / rows + l1 |w|₁ + l2 |w|² / 2
+objective = Σ weight · loss(y, x · w + b) / rows + l1 |w|₁ + l2 |w|² / 2
 """
 
 import math

@@ -21,7 +21,7 @@ from fastsgd._threads import BLOCK_ENTRIES, map_threads
 
 TOLERANCE, ROUGH = 1e-3, 0.005  # the default `tol`; a `slack` that no user would notice
 # A sample's optimum overfits by about columns / rows.
-_ROWS_PER_COLUMN, _FEWEST_ROWS = 50, 2048
+_ROWS_PER_COLUMN, _FEWEST_ROWS, _STARTING_SHARE = 50, 2048, 0.1
 _BALANCED = 1e-6  # of the slopes' magnitudes
 
 
@@ -84,22 +84,26 @@ class Problem(NamedTuple):
         ]
         return self._replace(data=rows, objectives=objectives)
 
-    def sample(self) -> Self:
-        """Enough rows to stand in for a tall table; otherwise itself."""
+    def sample(self, share: float = 0.0) -> Self:
+        """Enough rows to stand in for a tall table, and at least this share; otherwise itself."""
         size = float(max(_FEWEST_ROWS, _ROWS_PER_COLUMN * self.data.n_columns))
         if self.data.classes is not None and 2 * size <= self.data.n_rows:  # of the rare class too
             variances = [each.data.target_moments.variance for each in self.objectives]
             size /= max(sum(variances) / len(variances), 1e-9)
-        rows = self.data.sample(size)
+        rows = self.data.sample(max(size, share * self.data.n_rows))
         return self if rows is self.data or not rows.moments.weight else self.on(rows)
 
     def solve(
         self, start: ThetaList | Solution | None = None, tol: float = TOLERANCE, slack: float = 0.0
     ) -> Solution:
-        """As near as `Certificate` says. A tall table without a start is solved on a sample first."""
+        """As near as `Certificate` says. Without a start, a sample of a tall table gives one."""
         is_quadratic = LOSSES[self.objectives[0].loss.code].is_quadratic
-        if start is None and not is_quadratic and (sample := self.sample()) is not self:
-            start = sample.solve(None, tol, max(slack, ROUGH))
+        if (
+            start is None
+            and not is_quadratic
+            and (sample := self.sample(_STARTING_SHARE)) is not self
+        ):
+            start = sample.solve(None, tol, max(slack, TOLERANCE))
 
         def solve_one(number: int) -> Certificate:
             certificate = Certificate(self.objectives[number], tol, slack)
@@ -133,12 +137,18 @@ def _minimise(certificate: Certificate, start: Floats | None) -> Certificate:
 
 def _settle_intercept(certificate: Certificate) -> None:
     """Make the slopes add up to zero: totals then balance, and a quantile covers its share."""
-    objective, theta, n_rows = certificate.objective, certificate.theta, certificate.objective.data.n_rows
+    objective, theta, n_rows = (
+        certificate.objective,
+        certificate.theta,
+        certificate.objective.data.n_rows,
+    )
     first_slope, size = certificate.slope
     constant = objective.constant
     tolerance = _BALANCED * max(size, TOLERANCE * n_rows * constant.slope)
     if certificate.mu:  # the sum jumps as each row passes its corner
-        tolerance = objective.data.moments.weight / n_rows * (objective.loss.high - objective.loss.low)
+        tolerance = (
+            objective.data.moments.weight / n_rows * (objective.loss.high - objective.loss.low)
+        )
 
     @cache
     def slope(shift: float) -> float:

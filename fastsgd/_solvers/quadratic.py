@@ -117,7 +117,9 @@ class QuadraticModel:
             cholesky_solve(matrix, side, diagonal, step)
         else:
             hessian = self._hessian(matrix.reshape(-1, side)[:size, :size], own, diagonal)
-            effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else (accuracy, room, self._budget)
+            effort = (
+                (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else (accuracy, room, self._budget)
+            )
             step, is_done = conjugate_gradients(hessian, theta, gradient, self._l1, *effort)
             if not is_done:  # a better preconditioner is then worth its cost
                 self._budget = min(2 * self._budget, _MOST_PRODUCTS)
