@@ -78,6 +78,6 @@ def _by_field(records: Records) -> dict[str, Floats]:
 
 def _as_records(fields: dict[str, Floats], dtype: np.dtype[np.void]) -> Records:
     records = np.zeros(len(next(iter(fields.values()))), dtype)
-    for name, values in fields.items():
-        records[name] = values
+    for name in fields.keys() & (dtype.names or ()):  # earlier releases stored more
+        records[name] = fields[name]
     return records

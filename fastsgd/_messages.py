@@ -1,12 +1,12 @@
-"""Messages of the estimators. Most begin with a phrase of scikit-learn's, since callers' filters match it."""
+"""Messages. Most begin with a phrase of scikit-learn's, since callers' filters match it."""
 
 BALANCED_STREAM = (
     "class_weight 'balanced' is not supported for partial_fit, since a chunk does not show how "
     "common each class is. Pass a dict, such as compute_class_weight gives for a sample of y."
 )
 GAVE_UP = (
-    "The solver gave up before it could prove the optimum. The objective is within {gap:.3g} of it. "
-    "A larger alpha or tol makes the problem easier."
+    "The solver gave up before it could prove the optimum. The objective is within {gap:.3g} of "
+    "it. A larger alpha or tol makes the problem easier."
 )
 OUT_OF_EPOCHS = (
     "Maximum number of iteration reached before convergence: the loss was still falling. Raise "

@@ -61,12 +61,12 @@ def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:
     yield lambda: LinearRegression().fit_sgd(X, y, random_state=0).fit_gd(X, y).fit(X, y).predict(X)
     if isinstance(X, np.ndarray):
         yield lambda: LinearRegression().fit(np.asfortranarray(X.repeat(20, axis=0)), y.repeat(20))
+        wide = np.resize(X, (40, _WIDE - 1))
     else:
         spread = np.random.default_rng(0).permutation(_WIDE)[: X.nnz].astype(X.indices.dtype)
-        shuffled = X.data, spread, X.indptr
-        yield partial(
-            _classify, 1000 * sp.csr_array(shuffled, (len(y), _WIDE)), np.digitize(y, [-1, 1])
-        )
+        wide = sp.csr_array((X.data, spread, X.indptr), (len(y), _WIDE))
+    yield partial(_classify, 1000 * wide, np.digitize(y[: wide.shape[0]], [-1, 1]))
+    yield partial(SGDRegressor("poisson").fit, wide, np.abs(y[: wide.shape[0]]))
 
 
 def _classify(X: AnyFloats | sp.csr_array, labels: np.ndarray) -> None:

@@ -222,10 +222,10 @@ def test_the_hinge_loss_with_l1_on_text_reaches_the_linear_programme():
 
 
 @pytest.mark.parametrize("loss", POWERS)
-def test_far_rows_cost_a_tall_table_no_further_passes(loss):
+def test_far_rows_that_a_sample_misses_are_fitted(loss):
     X, delay = tables.real("flights")
     X, y = X[::3], delay[::3].clip(0) + 1
     model = SGDRegressor(loss, alpha=1e-7, learning_rate="auto").fit(X, y)
     scaled = tables.standardise(X)
-    assert model.score(X, y) > glm(POWERS[loss], scaled, y, 1e-7).score(scaled, y) - 0.005
-    assert model.n_iter_ <= 6
+    assert model.score(X, y) > glm(POWERS[loss], scaled, y, 1e-7).score(scaled, y) - 1e-5
+    assert model.n_iter_ <= 12

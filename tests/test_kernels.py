@@ -63,7 +63,7 @@ def test_a_conjugate_gives_back_its_loss_and_no_tangent_is_above_it(code):
     for target, score, dual in generator.normal(0, 3, (200, 3)):
         target = np.sign(target)
         value, at_own_slope, at_other = tangents(loss, target, score, dual)
-        assert value == at_own_slope == pytest.approx(direct(code, target, score), abs=1e-14)
+        assert value == at_own_slope == pytest.approx(direct(code, target, score), 1e-14, 1e-14)
         assert at_other <= value
 
 

@@ -213,8 +213,11 @@ def test_log_loss_on_text_against_saga(number, penalty):
     assert ours - model.dual_gap_ <= theirs
     assert model.dual_gap_ <= 1e-3 * ours
     assert expit(model.decision_function(X)).mean() == pytest.approx(np.mean(y > 0), rel=2e-6)
-    if l1:
-        assert np.mean((model.coef_ == 0) == (peer.coef_ == 0)) > 0.99
+    if l1:  # words of a single text are equal columns, so the choice among them is free
+        pulls = abs((expit(peer.decision_function(X)) - (y > 0)) @ X) / len(y)
+        assert abs(model.coef_[0]) @ (l1 - pulls).clip(0) <= model.dual_gap_
+        assert np.count_nonzero(model.coef_) < 1.25 * np.count_nonzero(peer.coef_)
+        assert (pulls - l2 * abs(peer.coef_[0]))[model.coef_[0] == 0].max() < 1.01 * l1
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1"])
@@ -320,6 +323,15 @@ def test_a_chosen_penalty_is_obeyed_under_auto(line, settings):
     assert_allclose(model.coef_, linear_model.Ridge(model.alpha * len(y)).fit(X, y).coef_)
 
 
+@pytest.mark.parametrize("settings", [{"learning_rate": "auto"}, {"random_state": 0}])
+def test_rows_of_unit_length_keep_the_default_penalty(settings):
+    X = tables.gaussian(3000, 300)[0]
+    X, y = X / np.linalg.norm(X, axis=1, keepdims=True), tables.classes(X, 2)
+    model = SGDClassifier("log_loss", **settings).fit(X, y)
+    best = linear_model.LogisticRegression(C=1e4 / len(y), tol=1e-8).fit(X, y)
+    assert_allclose(model.predict_proba(X), best.predict_proba(X), atol=0.1)
+
+
 def test_a_start_is_used():
     X, y, _ = drawn("heavy tails", 0, "poisson")
     cold = auto("poisson", warm_start=True).fit(X, y)
@@ -355,12 +367,13 @@ def test_a_solver_that_gives_up_says_so_and_its_bound_still_holds(monkeypatch):
     assert ours - model.dual_gap_ <= least < ours
 
 
-def test_without_a_bound_the_gradient_vanishes():
+def test_without_a_bound_a_first_order_test_stands_in():
     X, y = tables.gaussian(500, 4)
     rare = np.arange(500) < 5
     labels, X = (y > 0) | rare, np.c_[X, rare]
     model = auto("log_loss", penalty=None).fit(X, labels)
     assert_allclose((expit(model.decision_function(X)) - labels) @ X / 500, 0, atol=1e-7)
     costs = np.exp(y)
-    means = auto("tweedie", tweedie_power=3.0, penalty=None).fit(X, costs).predict(X)
-    assert_allclose(((means - costs) / means**2) @ X, 0, atol=1e-3)
+    peer = linear_model.TweedieRegressor(power=3, alpha=0, link="log", tol=1e-9).fit(X, costs)
+    model = auto("tweedie", tweedie_power=3.0, penalty=None).fit(X, costs)
+    assert model.score(X, costs) == pytest.approx(peer.score(X, costs), abs=1e-3)

@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn import linear_model
 
 import fastsgd
@@ -14,8 +15,8 @@ from benchmarks.large import data
 from benchmarks.real import exact
 
 METHOD = """
-Each class is fitted against the rest, with default settings. Times are of one fit, after a warm-up
-on a slice. scikit-learn's `SGDClassifier` gets `n_jobs=-1`, so both sides may use every core. The
+Each class is fitted against the rest, with default settings. Times are of one fit, after
+`precompile`. scikit-learn's `SGDClassifier` gets `n_jobs=-1`, so both sides may use every core. The
 objective is the sum over the classes, on the training rows; accuracy is on held-out rows.
 """
 LOSSES = "hinge", "log_loss"
@@ -35,11 +36,10 @@ def _objective(model, X, y):
 
 
 def _lines(name, train, test):
+    fastsgd.precompile([train[0].dtype], sparse=sp.issparse(train[0]), progress=False)
     for loss in LOSSES:
         peer = None
         for side, model in _models(loss).items():
-            if peer:  # compiles, or loads from the cache
-                model.fit(train[0][:3000], train[1][:3000] % 3)
             started = time.perf_counter()
             model.fit(*train)
             seconds = time.perf_counter() - started

@@ -38,7 +38,7 @@ def inner(first: Floats, second: Floats) -> float:
 def added(first: Sum, second: Sum) -> Sum:
     """Plain records of sums are added field by field."""
     if isinstance(first, PrimalSums | DualSums):
-        return first._make(map(operator.add, first, second))  # type: ignore[call-overload]
+        return type(first)(*map(operator.add, first, second))  # type: ignore[call-overload]
     return operator.add(first, second)
 
 

@@ -255,6 +255,5 @@ def _measure(
     add(state.norm_sum, norm)
     add(state.square_sum, square)
     put(state.overshoot, maximum(get(state.overshoot), rate * reach))
-    put(state.reach, maximum(get(state.reach), reach))
     put(state.largest_norm, maximum(get(state.largest_norm), norm))
     put(state.largest_square, maximum(get(state.largest_square), square))

@@ -128,5 +128,6 @@ def dual_terms(
         return negative(target) * miss, negative(target) * miss * score - entropy
     # A Tweedie loss is a sum of two exponentials, and t log t - t + 1 <= (t - 1)² for each.
     (value, slope, curvature), power = terms, loss.parameter
-    dual = _clip(dual, slope - curvature / (2.0 - power), slope + curvature / (power - 1.0))
+    low = slope - curvature / max(2.0 - power, 0.0)
+    dual = _clip(dual, low, slope + curvature / (power - 1.0))
     return dual, value - (dual - slope) / (curvature + _TINY) * (dual - slope)

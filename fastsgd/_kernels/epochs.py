@@ -148,7 +148,7 @@ def _end_epoch(
         results.curves[line + lane, (state.epoch - 1) % results.curves.shape[1]] = loss
         is_hopeless = loss > item(state.hopeless_loss, lane)
         store(state.hopeless_epochs, lane, (item(state.hopeless_epochs, lane) + 1) * is_hopeless)
-        standing, final_rate = results.standings[line + lane], item(state.current_rate, lane)
+        standing = results.standings[line + lane]
         standing.objective, standing.status = objective, Status.running.value
         if item(state.overflow_check, lane) != 0.0 and not item(state.survives_overflow, lane):
             _stop(state, lane, standing, Status.overflowed.value)
@@ -157,7 +157,7 @@ def _end_epoch(
         elif not mode & Mode.validate:
             _judge(state, lane, standing, objective)
         if mode & Mode.report or standing.status != Status.running.value:
-            collect(is_dense(rows), models, weights, state, lane, final_rate, results, line + lane)
+            collect(is_dense(rows), models, weights, state, lane, results, line + lane)
     put(state.loss_sum, zero)
     put(state.penalty_sum, zero)
     state.rows_counted = 0.0

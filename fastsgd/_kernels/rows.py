@@ -204,7 +204,7 @@ _add = by_layout(_dense_add, _sparse_add)
 
 
 @inline
-def add_row(rows: Rows, row: int, factor: float, sums: Floats) -> None:
+def add_row(rows: Rows, row: int, factor: float, sums: AnyFloats) -> None:
     """sums += factor · row, where `sums` is padded."""
     _add(rows, row, factor, True, sums)
 

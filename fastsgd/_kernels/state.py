@@ -90,7 +90,6 @@ class Standing(NamedTuple):
     epochs: float
     objective: float
     overshoot: float  # the largest step size x reach, reach being weight x squared norm of a row
-    final_overshoot: float  # the same at the last step size
     oddities: float  # bits of `Oddity`
     norm_limit: float  # what made a row odd
     square_limit: float
@@ -158,7 +157,7 @@ _RUNNING_FIELDS = (
 # These stay spread over a vector of rows, or over the models.
 _SPREAD_FIELDS = (
     *("input_check", "norm_sum", "square_sum", "recent_loss", "recent_weight"),
-    *("overshoot", "reach", "largest_norm", "largest_square"),
+    *("overshoot", "largest_norm", "largest_square"),
 )
 
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from fastsgd._kernels.penalties import truncate
 from fastsgd._kernels.rows import Rows
-from fastsgd._kernels.schedules import decay
 from fastsgd._kernels.state import Models, Oddity, Results, Status, Weights
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import AnyFloats, Floats, Record, Records, get, item, load, put, store
@@ -171,7 +170,6 @@ def collect(
     weights: Weights,
     state: Record,
     lane: int,
-    rate: float,
     results: Results,
     line: int,
 ) -> None:
@@ -198,13 +196,6 @@ def collect(
     before, steps = models.standings[int(item(state.model, lane))], item(state.steps, lane)
     standing.epochs = state.epoch
     standing.overshoot = _largest(get(state.overshoot), state.overshoot, state, lane)
-    if state.epoch > 1:
-        rate *= decay(steps + item(state.offset, lane), item(state.power, lane))
-    standing.final_overshoot = (
-        rate * _largest(get(state.reach), state.reach, state, lane)
-        if state.epoch > 1
-        else standing.overshoot
-    )
     standing.steps, standing.steps_behind = steps, before.steps_behind
     standing.averaged = item(state.averaged, lane)
     standing.recent_loss = _total(get(state.recent_loss), state.recent_loss, state, lane)

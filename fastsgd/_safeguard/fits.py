@@ -73,8 +73,8 @@ def guard(
                 if not can_hold(models, certificate.theta):
                     raise FloatingPointError
                 assign(models, model, data.columns, certificate.theta)
-                changes = {"is_rescued": verdict.is_rescue, "certificate": certificate}
-                runs[model] = runs[model]._replace(**changes)
+                run = runs[model]._replace(certificate=certificate)
+                runs[model] = run._replace(is_rescued=verdict.is_rescue)
         except FloatingPointError:
             raise notices.overflow_error(own) from None
         remedy = notices.repenalised(verdict.penalty) if verdict.penalty else remedy

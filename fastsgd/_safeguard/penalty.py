@@ -10,7 +10,9 @@ from fastsgd._simd.loads import Floats
 from fastsgd._solvers.optimum import Problem
 
 _MOST_TO_STANDARDISE = 512
-_TEXT_ALLOWANCE = 30.0  # rows of unit length, as text has, are what the default penalty is made for
+# Rows of unit length, as text and embeddings have, are what the default penalty is made for. So it
+# may be this much heavier on wide rows, and suits any that no column has more than this share of.
+_TEXT_ALLOWANCE, _EVEN_SHARE = 30.0, 0.02
 
 
 class Penalty(NamedTuple):
@@ -40,8 +42,11 @@ def fitted_penalty(problem: Problem) -> Penalty:
         by_l1 = math.sqrt(size) * slope if objective.l1 else math.inf
         return float(min(size * curvature if objective.l2 else math.inf, by_l1))
 
+    total = variance.sum()
+    if total > 0.5 and variance.max() < min(_EVEN_SHARE * total, 1.0):
+        return Penalty(factor(1.0), 1.0, factor(1.0))
     if variance.size > _MOST_TO_STANDARDISE and columns.nonzeros:
-        own = factor(_TEXT_ALLOWANCE * variance.sum() * columns.weight / columns.nonzeros)
+        own = factor(_TEXT_ALLOWANCE * total * columns.weight / columns.nonzeros)
         return Penalty(own, 1.0, own)
     variance = np.where(variance, variance, 1.0)
     return Penalty(factor(1.0), np.sqrt(variance), factor(variance.min()))

@@ -129,7 +129,7 @@ class Certificate:
         return self.is_complete
 
     def _passes_first_order_test(self, sums: DualSums, theta: Floats, needed: float) -> bool:
-        """Only where no bound can be had: the objective's gradient is as good as zero."""
+        """Only where no bound can be had: the dual variables are as good as feasible."""
         objective, data = self.objective, self.objective.data
         if (objective.l1 or objective.l2) and objective.is_convex:
             return False

@@ -81,7 +81,7 @@ class QuadraticModel:
 
     def loosen(self) -> None:
         """A wild cell inflates its column's ridge, until that hides what the other rows have to
-        gain. So if it binds, or a proof fails, it yields to the variance on the rows that still bend."""
+        gain. So if it binds, or a proof fails, it yields to the rows that still bend."""
         self._ridge[(self._resolved > 0) & (self._ridge > _EXACT * self._resolved)] /= 100
 
     def slope(self, theta: Floats, sums: PrimalSums, step: Floats) -> float:
