@@ -213,11 +213,12 @@ def test_log_loss_on_text_against_saga(number, penalty):
     assert ours - model.dual_gap_ <= theirs
     assert model.dual_gap_ <= 1e-3 * ours
     assert expit(model.decision_function(X)).mean() == pytest.approx(np.mean(y > 0), rel=2e-6)
-    if l1:  # words of a single text are equal columns, so the choice among them is free
-        pulls = abs((expit(peer.decision_function(X)) - (y > 0)) @ X) / len(y)
-        assert abs(model.coef_[0]) @ (l1 - pulls).clip(0) <= model.dual_gap_
-        assert np.count_nonzero(model.coef_) < 1.25 * np.count_nonzero(peer.coef_)
-        assert (pulls - l2 * abs(peer.coef_[0]))[model.coef_[0] == 0].max() < 1.01 * l1
+    # Words of a single text are equal columns, so the zeros are checked by their own condition.
+    coef = model.set_params(tol=1e-7).fit(X, y).coef_[0]
+    gradient = (expit(model.decision_function(X)) - (y > 0)) @ X / len(y) + l2 * coef
+    assert_allclose(gradient[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=3e-6)
+    assert (abs(gradient[coef == 0]) < l1 + 3e-6).all()
+    assert np.mean(coef == 0) > 0.3 or not l1
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1"])

@@ -65,6 +65,7 @@ class PrimalSums(NamedTuple):
     slope: float
     squared_slope: float
     curvature: float
+    sampled: float  # the number of rows in the Hessian
     gradient: Floats
     hessian: Floats
 
@@ -91,7 +92,7 @@ def primal_sums(
     if with_gradient:
         gradient = gradient[: theta.size]
         gradient[-1] = sums[6]
-    return PrimalSums(*sums, gradient, hessian)
+    return PrimalSums._make((*sums, gradient, hessian))
 
 
 class DualSums(NamedTuple):

@@ -75,7 +75,7 @@ def primal_sums(
     gradient: Floats,
     hessian: Floats,
     row_losses: Floats,
-) -> tuple[float, float, float, float, float, float, float, float, float]:
+) -> tuple[float, ...]:
     """The sums of `PrimalSums`, for a loss smoothed by `mu`. `theta` may be an intercept alone.
 
     The padded Hessian is that of [row, 0] + `offsets`. Rows whose curvature is under `threshold`
@@ -83,7 +83,7 @@ def primal_sums(
     """
     losses = values = previous_values = gaps = column_run(0.0)
     weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
-    rows, side, size, waiting, unsampled = examples.rows, offsets.size, state.size // 3, 0, 0.0
+    rows, side, size, sampled, unsampled = examples.rows, offsets.size, state.size // 3, 0, 0.0
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
         count, at = _read(examples, selection, first, theta, scratch), 0
         while at < count:
@@ -126,13 +126,13 @@ def primal_sums(
             unsampled += min(share, threshold)
             if side and share != 0.0 and unsampled >= threshold:
                 unsampled -= threshold
-                line = scratch[SCRATCH + waiting * side :]
+                line = scratch[SCRATCH + sampled % ROWS_AT_ONCE * side :]
                 copy_row(rows, row, math.sqrt(max(share, threshold)), offsets, line)
-                waiting = (waiting + 1) % ROWS_AT_ONCE
-                if not waiting:
+                sampled += 1
+                if not sampled % ROWS_AT_ONCE:
                     add_outer_products(scratch[SCRATCH:], ROWS_AT_ONCE, theta.size, hessian)
-    if waiting:
-        add_outer_products(scratch[SCRATCH:], waiting, theta.size, hessian)
+    if sampled % ROWS_AT_ONCE:
+        add_outer_products(scratch[SCRATCH:], sampled % ROWS_AT_ONCE, theta.size, hessian)
     return (
         collapse(losses, 0.0),
         collapse(values, 0.0),
@@ -143,6 +143,7 @@ def primal_sums(
         collapse(slopes, 0.0),
         collapse(squared_slopes, 0.0),
         collapse(curvatures, 0.0),
+        float(sampled),
     )
 
 

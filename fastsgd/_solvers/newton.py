@@ -86,23 +86,32 @@ class Newton:
         return not (certificate.mu or certificate.slack) and enough < decrement < previous / 5
 
     def _search(self, step: Floats, decrement: float, length: float, mu: float) -> bool:
-        """Backtrack to a point that is low enough. Only the first try takes on the new `mu`."""
+        """Backtrack to a point that is low enough, and expand there with the new `mu`.
+
+        The first try usually succeeds, so it is expanded at once, unless steps have been failing.
+        """
         certificate, start, n_rows = self._certificate, self._theta, self._n_rows
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
+        is_expanded = self._model.is_exact and not self._missed
         for _ in range(_MOST_BACKTRACKS):
-            self._move_to(start + length * step, mu)
-            rise = self._sums.previous_smoothed / n_rows + self._penalty - here
+            trial = start + length * step
+            if is_expanded:
+                self._move_to(trial, mu)
+            sums = self._sums if is_expanded else self._model.glance(trial, certificate.mu)
+            rise = sums.previous_smoothed / n_rows + self._objective.penalty(trial) - here
             if rise <= ROUNDING * abs(here) - _SUFFICIENT_DECREASE * length * decrement:
+                if not is_expanded:
+                    self._move_to(trial, mu)
                 certificate.mu = mu
                 return True
             # How far the objective and its slope have risen above the first tangent:
             height, steepening = rise / length + decrement, 0.0
             if self._objective.loss.is_piecewise:
                 self._missed = max(self._missed, min(decrement, gap))
-                if mu == certificate.mu:
-                    slope = self._model.slope(self._theta, self._sums, step) / n_rows
-                    steepening = slope + decrement
-            length, mu = length * _shortening(decrement, height, steepening), certificate.mu
+                if mu == certificate.mu or not is_expanded:
+                    steepening = self._model.slope(trial, sums, step) / n_rows + decrement
+            length *= _shortening(decrement, height, steepening)
+            mu, is_expanded = certificate.mu, False
         return False
 
 

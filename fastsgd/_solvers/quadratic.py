@@ -52,7 +52,8 @@ class QuadraticModel:
         data, self._loss = objective.data, objective.loss
         self._data, self.state, size = data, data.new_state(), data.n_columns + 1
         self._is_centred = objective.fixed_intercept is None
-        self._curvature, _, mean, variance = data.moments
+        weight, _, mean, variance = data.moments
+        self._sampled_curvature = weight
         self._offsets, self._variance, units = np.zeros(padded(size)), np.ones(size), np.zeros(size)
         self._offsets[size - 1], self._variance[:-1], units[:-1] = 1.0, variance, objective.units
         self._shift = self._offsets[: size - 1]  # minus the centre
@@ -74,10 +75,17 @@ class QuadraticModel:
 
     def expand(self, theta: Floats, smoothing: Smoothing) -> PrimalSums:
         check_cancelled()
-        threshold = self._curvature / (self._rows or 1)
         offsets = self._offsets if self._rows else NOTHING
+        threshold = 0.0 if self.is_exact else self._sampled_curvature / (self._rows or 1)
         arguments = self._loss, theta, True, smoothing, threshold, offsets
-        return self._data.total_with(self.state, primal_sums, *arguments)
+        sums = self._data.total_with(self.state, primal_sums, *arguments)
+        # Rows above the threshold are sampled only once, which leaves room for more of the others.
+        self._sampled_curvature = threshold * sums.sampled or sums.curvature
+        return sums
+
+    def glance(self, theta: Floats, mu: float) -> PrimalSums:
+        """The value and gradient alone. The state stays as it is."""
+        return self._data.total(primal_sums, NOTHING, self._loss, theta, True, Smoothing(mu, mu))
 
     def loosen(self) -> None:
         """A wild cell inflates its column's ridge, until that hides what the other rows have to
@@ -105,7 +113,7 @@ class QuadraticModel:
             off_centre = matrix[(size - 1) * side :][:size] / (sums.curvature or 1.0)
         else:
             own, off_centre = self._exact_diagonal(own)
-        off_centre[-1], self._curvature = 0.0, sums.curvature
+        off_centre[-1] = 0.0
         off_centre *= self._is_centred
         # A ridge keeps rounding in the gradient from becoming a step along dependent columns.
         self._resolved = own * (1 - _EXACT) - sums.curvature * off_centre * off_centre
