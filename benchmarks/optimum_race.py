@@ -29,7 +29,7 @@ GROUP = Group(
 )
 GAP, TOLERANCES = 1e-3, (0.3, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6)
 ALPHAS, ALPHA, QUANTILE = {"lasso": 0.01, "quantile": 0.0}, 1e-4, 0.9
-_FEWER_ROWS = {"quantile": 10_000, "hinge": 100_000}  # their peers are slow
+_FEWER_ROWS = {"quantile": 10_000, "hinge": 20_000}  # their peers are slow
 POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
 
@@ -138,11 +138,8 @@ def _peers(loss, X, alpha):
             for s in ("cholesky", "lsqr")
         }
     elif loss == "hinge":
-        # It penalises its intercept, the less the larger that column is.
         svc = partial(_fitted, svm.LinearSVC, loss="hinge", C=C, max_iter=10**5, random_state=0)
-        return {
-            f"LinearSVC, intercept_scaling={s}": partial(svc, intercept_scaling=s) for s in (1, 3)
-        }
+        return {"LinearSVC": svc}
     elif loss == "log_loss":
         solvers = "lbfgs", *(newton or ("liblinear", "newton-cg"))
         found = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList, inner
-from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.losses import LOG_LOSS, LOSSES
 from fastsgd._kernels.state import Models, Recipe, Status
 from fastsgd._safeguard import notices
 from fastsgd._safeguard import thresholds as limits
@@ -128,12 +128,22 @@ def _better_model(
     """The optimum, unless the sample shows that the candidate's shortfall is at most `limit`.
     Its value on all rows may be `known`."""
     thetas, allowed = candidate.thetas, limit * problem.scale
+    slack = (1 - limits.CONVICTED) * limit
     scores = visible(sample.data, thetas) if ignores_size(problem) else None
+
+    def looks_no_better(solution: Solution) -> bool:
+        gains = math.inf if scores is None else visible(sample.data, solution.thetas) - scores
+        return bool(np.max(gains) <= limits.VISIBLE_GAIN)
+
     if scores is not None:
         if scores.min() >= 1 - limit:
             return None
+        if sample.is_dear:  # the penalty is then light, and log loss orders the rows as well
+            smooth = [each.with_loss(LOG_LOSS) for each in sample.objectives]
+            if looks_no_better(sample._replace(objectives=smooth).solve(slack=slack)):
+                return None
         allowed *= limits.CONVICTED  # the objective says little of how a rare class is ranked
-    rough = sample.solve(thetas, slack=(1 - limits.CONVICTED) * limit)
+    rough = sample.solve(thetas, slack=slack)
     pairs = zip(rough.certificates, thetas, strict=True)
     value = sum([each.start_loss + each.objective.penalty(theta) for each, theta in pairs])
     # Loss that the sample lacks, on rare rows, counts against the candidate.
@@ -141,12 +151,7 @@ def _better_model(
         sample.data is problem.data or (known or problem.value(thetas)) - rough.bound <= allowed
     ):
         return None
-    if (
-        scores is not None
-        and max(visible(sample.data, rough.thetas) - scores) <= limits.VISIBLE_GAIN
-    ):
-        return None
-    return _optimum(problem, rough)
+    return None if looks_no_better(rough) else _optimum(problem, rough)
 
 
 def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict | None:

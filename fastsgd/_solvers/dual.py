@@ -90,18 +90,19 @@ class DualAscent:
     def ascend(self) -> None:
         """Until the certificate is complete, or the gap falls too slowly."""
         certificate, n_rows, reviewed, next_proof = self._certificate, self._data.n_rows, 0.0, 0.0
-        allowed = certificate.allowed_gap(certificate.origin_value / 2)
+        promising = 2 * certificate.allowed_gap(certificate.origin_value / 2)
         average = np.zeros(self._coef.size + 1)
         for epoch in range(1, _MOST_EPOCHS):
             self._visit(self._shuffled(n_rows))
             latest, gap = np.append(self._coef, self._intercept), self._gaps.mean()
             average = latest + (average - latest) * max(1 - _RECENT / epoch, 0.0)
-            # Gaps as the rows were met lag behind the true one.
-            if gap < 4 * allowed and epoch >= next_proof:
+            # Gaps as the rows were met lag behind the true one. A failed proof shows by how much.
+            if gap < promising and epoch >= next_proof:
                 theta = average * (latest != 0)
                 if certificate.prove(self._state, theta, theta, self._balancing_factors()):
                     return
-                allowed, next_proof = certificate.allowed_gap(certificate.value), 1.2 * epoch
+                shortfall = certificate.gap / certificate.allowed_gap(certificate.value)
+                promising, next_proof = gap * max(1 / shortfall, 0.5), 1.2 * epoch
             if epoch.bit_count() == 1:
                 if epoch >= _RECENT and not gap < _SLOWEST_FALL * reviewed:
                     break

@@ -80,10 +80,10 @@ class Newton:
         certificate.prove(model.state, self._theta, np.zeros(step.size), is_last=True)
 
     def _are_digits_cheap(self, decrement: float, previous: float) -> bool:
-        """Whether each step squares the decrement, and one more is needed to finish the job."""
+        """Whether one more step is needed to finish the job, if that squares the decrement."""
         certificate = self._certificate
         enough = abs(self._value) * math.sqrt(_FINISH * certificate.tol / self._n_rows)
-        return not (certificate.mu or certificate.slack) and enough < decrement < previous / 5
+        return not (certificate.mu or certificate.slack) and enough < decrement < previous
 
     def _search(self, step: Floats, decrement: float, length: float, mu: float) -> bool:
         """Backtrack to a point that is low enough, and expand there with the new `mu`.

@@ -76,6 +76,10 @@ class Objective(NamedTuple):
         idle = theta[:-1] * ((variance == 0) & ((mean == 0) | (self.fixed_intercept is None)))
         return theta - np.append(idle, -inner(idle, mean))
 
+    def with_loss(self, code: int) -> Self:
+        loss, constant = _best_constant(self.data, row_loss(code, 0.0), True)
+        return self._replace(loss=loss, constant=constant)
+
     def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
         return self.data.total(primal_sums, NOTHING, self.loss, theta, with_gradient)
 

@@ -17,6 +17,7 @@ from fastsgd._solvers.certificate import Certificate
 from fastsgd._solvers.dual import DualAscent, suits_ascent
 from fastsgd._solvers.newton import Newton
 from fastsgd._solvers.objective import Objective
+from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
 from fastsgd._threads import BLOCK_ENTRIES, map_threads
 
 TOLERANCE, ROUGH = 1e-3, 0.005  # the default `tol`; a `slack` that no user would notice
@@ -69,6 +70,12 @@ class Problem(NamedTuple):
     def scale(self) -> float:
         """The loss of the best constant model."""
         return sum([objective.constant.value for objective in self.objectives])
+
+    @property
+    def is_dear(self) -> bool:
+        """Whether it takes Newton steps by conjugate gradients, of which a corner needs many."""
+        is_wide = hessian_rows(self.data, FIRST_BUDGET) < math.inf
+        return is_wide and not suits_ascent(self.objectives[0])
 
     def value(self, thetas: ThetaList) -> float:
         return sum([each.value(theta) for each, theta in zip(self.objectives, thetas, strict=True)])
@@ -137,18 +144,12 @@ def _minimise(certificate: Certificate, start: Floats | None) -> Certificate:
 
 def _settle_intercept(certificate: Certificate) -> None:
     """Make the slopes add up to zero: totals then balance, and a quantile covers its share."""
-    objective, theta, n_rows = (
-        certificate.objective,
-        certificate.theta,
-        certificate.objective.data.n_rows,
-    )
-    first_slope, size = certificate.slope
-    constant = objective.constant
+    objective, theta = certificate.objective, certificate.theta
+    data, loss, constant = objective.data, objective.loss, objective.constant
+    n_rows, (first_slope, size) = data.n_rows, certificate.slope
     tolerance = _BALANCED * max(size, TOLERANCE * n_rows * constant.slope)
     if certificate.mu:  # the sum jumps as each row passes its corner
-        tolerance = (
-            objective.data.moments.weight / n_rows * (objective.loss.high - objective.loss.low)
-        )
+        tolerance = data.moments.weight / n_rows * (loss.high - loss.low)
 
     @cache
     def slope(shift: float) -> float:
@@ -162,6 +163,7 @@ def _settle_intercept(certificate: Certificate) -> None:
     # Twice a Newton step, if the curvature has grown as the loss has shrunk.
     reach = -2 * slope(0.0) / n_rows / constant.curvature * abs(certificate.value / constant.value)
     if abs(slope(0.0)) > tolerance and 0 < abs(reach) < math.inf:
-        while slope(reach) * slope(0.0) > 0:
+        while slope(reach) / slope(0.0) > 0:
             reach *= 4
-        brentq(slope, 0.0, reach, xtol=abs(reach) * TOLERANCE, disp=False)
+        if math.isfinite(slope(reach)):
+            brentq(slope, 0.0, reach, xtol=abs(reach) * TOLERANCE, disp=False)
