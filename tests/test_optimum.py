@@ -216,9 +216,10 @@ def test_log_loss_on_text_against_saga(number, penalty):
     # Words of a single text are equal columns, so the zeros are checked by their own condition.
     coef = model.set_params(tol=1e-7).fit(X, y).coef_[0]
     gradient = (expit(model.decision_function(X)) - (y > 0)) @ X / len(y) + l2 * coef
-    assert_allclose(gradient[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=3e-6)
-    assert (abs(gradient[coef == 0]) < l1 + 3e-6).all()
-    assert np.mean(coef == 0) > 0.3 or not l1
+    excess = abs(gradient + l1 * np.sign(coef)) - l1 * (coef == 0)
+    # A larger one would let a step along that column alone gain more than the gap.
+    assert (excess <= np.sqrt(2 * model.dual_gap_ * (X.power(2).mean(axis=0) / 4 + l2))).all()
+    assert (coef == 0).any() == bool(l1)
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1"])

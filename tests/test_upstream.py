@@ -13,6 +13,7 @@ EXPECTED_FAILURES = {
     "test_underflow_or_overflow": _WHOLE_MESSAGE,
     "test_partial_fit_weight_class_balanced": _WHOLE_MESSAGE,
     "test_sgd_error_on_zero_validation_weight": _WHOLE_MESSAGE,
+    "test_large_regularization[l2]": "is rescued, and the optimum's weights are 1e-5, not zero",
     "test_input_format[SGDRegressor]": "expects a 2-D y to be refused; it is a multi-output fit",
     "test_input_format[SparseSGDRegressor]": "expects a 2-D y to be refused",
 }
