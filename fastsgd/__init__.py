@@ -2,7 +2,7 @@
 and for the textbook NumPy LinearRegression."""
 
 from fastsgd import reference
-from fastsgd.classifier import Perceptron, SGDClassifier
+from fastsgd.classifier import LogisticRegression, Perceptron, SGDClassifier
 from fastsgd.compiling import precompile
 from fastsgd.conversion import from_sklearn, patch_sklearn, to_sklearn, unpatch_sklearn
 from fastsgd.display import LossCurveDisplay
@@ -18,6 +18,7 @@ __version__ = "0.2.0"
 __all__ = [
     "InvalidParameterError",
     "LinearRegression",
+    "LogisticRegression",
     "LossCurveDisplay",
     "Perceptron",
     "RescueWarning",

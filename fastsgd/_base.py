@@ -25,11 +25,10 @@ from fastsgd._safeguard.thresholds import Choices
 from fastsgd._seeds import SeedDraw
 from fastsgd._settings import UNUSED, Parameters, check_combination, plan_for, settings_for
 from fastsgd._simd.types import AnyFloats, Floats
-from fastsgd._solvers.models import copied, new_models
+from fastsgd._solvers.models import Plan, Result, copied, new_models
 from fastsgd._solvers.online import OnlineSums
-from fastsgd._solvers.optimum import solve
+from fastsgd._solvers.optimum import TOLERANCE, solve
 from fastsgd._solvers.reporting import reporting
-from fastsgd._solvers.runs import Plan, Result
 from fastsgd._solvers.sgd import train
 from fastsgd._stream import StreamState
 from fastsgd._warnings import ignoring_overflow, warn
@@ -78,6 +77,10 @@ class SGDEstimator(LinearModel):
     def _fit(self, X: Any, y: Any, coef_init: Any, intercept_init: Any, sample_weight: Any) -> Self:
         p = self._checked_parameters()
         data = self._read(p, X, y, sample_weight)
+        if not isinstance(data, Dataset):  # blocks cannot take turns at a step
+            if p["early_stopping"]:
+                raise ValueError("early_stopping is not available on Dask arrays.")
+            p["learning_rate"], p["tol"] = "auto", p["tol"] or TOLERANCE
         data, start = self._start(p, data, coef_init, intercept_init)
         (result,) = self._train([p], data, start)
         self._guard(p, result)
@@ -122,6 +125,9 @@ class SGDEstimator(LinearModel):
             intercepts = as_initial(intercept_init, "intercept_init", intercepts.shape).copy()
         if data.is_sparse:
             is_cold = coef_init is None and not is_warm
+            # Sparse rows read all of a column's weights together.
+            if is_cold and p["learning_rate"] == "auto":
+                coefs = coefs.reshape(coefs.shape[::-1]).T
             data = data.occupied(ALL_COLUMNS if is_cold else np.flatnonzero(coefs.any(axis=0)))
         return data, new_models(coefs.copy() if is_warm else coefs, intercepts)
 
@@ -135,11 +141,8 @@ class SGDEstimator(LinearModel):
         if (count := coefs.shape[0]) != data.n_models:
             raise ValueError(f"coef_ holds {count} model(s), but this y needs {data.n_models}.")
         intercepts[:] = np.ravel(self._intercepts())
-        if (
-            coef is vars(self).get("_own_coef", self)
-            and coef.dtype == data.dtype
-            and coef.flags.carray
-        ):
+        is_own = coef is vars(self).get("_own_coef", self)
+        if is_own and coef.dtype == data.dtype and coef.flags.carray:
             # A view would be left dangling if the caller resized the array.
             return coef if coef.ndim == 2 else coefs, intercepts
         coefs = require_finite_values(np.array(densified(coefs), data.dtype, order="C"), "coef_")
@@ -187,9 +190,8 @@ class SGDEstimator(LinearModel):
         if any([run.is_ruined and not run.certificate for run in kept]):
             raise notices.overflow_error(runs)
         is_excused = len(kept) < len(runs) and self._choices(p, True).has_default_steps
-        if settings.tol >= 0 and _OUT_OF_EPOCHS in [
-            r.status for r in (kept if is_excused else runs)
-        ]:
+        statuses = [run.status for run in (kept if is_excused else runs)]
+        if settings.tol >= 0 and _OUT_OF_EPOCHS in statuses:
             warn(
                 "Maximum number of iteration reached before convergence: the loss was still "
                 "falling. Raise max_iter or tol.",
@@ -201,7 +203,7 @@ class SGDEstimator(LinearModel):
             stats["steps_behind"] = (n_epochs - stats["epochs"]) * data.n_rows
         state = StreamState(stats, models.averaging if p["average"] else None)
         is_auto = p["learning_rate"] == "auto"
-        for first in range(len(runs) if data.classes is None else 1):
+        for first in range(data.n_targets):
             if runs[first].certificate and (is_auto or runs[first].is_rescued):
                 state.online[first] = OnlineSums.of(data, p["fit_intercept"], is_auto)
         scores = [run.validation_scores for run in runs if run.validation_scores is not None]
@@ -219,7 +221,8 @@ class SGDEstimator(LinearModel):
             "_own_coef": coef,
         }
         if data.classes is not None:
-            fitted["classes_"] = data.classes
+            fitted["multilabel_"] = data.n_targets > 1
+            fitted["classes_"] = np.arange(data.n_targets) if data.n_targets > 1 else data.classes
         return self._commit(fitted, models.coefs.shape[1], data.names)
 
     def _as_coef(self, coefs: AnyFloats) -> AnyFloats:

@@ -1,6 +1,8 @@
 """The help text of parameters, each written once. `Owner.name` gives a name another meaning in one
 class or function.
 
+C : float
+    The inverse strength of the penalty. Infinity means none.
 X : array-like, frame, sparse matrix or Dask collection of shape (n_samples, n_features)
     The rows. Only some calls take Dask collections; the others say so.
 X_train : array-like, frame, sparse matrix or Dask collection of shape (n_samples, n_features)
@@ -24,6 +26,8 @@ coef_init : array-like
     The weights to start from. The array is never written.
 cv : int, splitter or iterable
     The folds, as for GridSearchCV.
+dual : bool
+    Accepted, and plays no part.
 early_stopping : bool
     Hold some rows out, and stop when their score no longer rises.
 epsilon : float
@@ -45,6 +49,10 @@ init : {"zeros", "normal"}
     How the weights start.
 intercept_init : array-like
     The intercepts to start from.
+intercept_scaling : float
+    Accepted, and plays no part: the intercept is never penalised.
+LogisticRegression.l1_ratio : float
+    The share of L1 in the penalty.
 l1_ratio : float
     The share of L1 in the "elasticnet" penalty.
 labels : array-like
@@ -59,8 +67,9 @@ SGDOneClassSVM.learning_rate : {"optimal", "constant", "invscaling", "adaptive"}
 line_options : dict
     Passed on to matplotlib's `plot`.
 SGDClassifier.loss : str
-    "hinge" is a linear SVM and "log_loss" logistic regression. There are also "modified_huber",
-    "squared_hinge", "perceptron", "squared_error", "huber" and the two insensitive losses.
+    "hinge" is a linear SVM and "log_loss" logistic regression. "softmax" is multinomial logistic
+    regression, and always runs as "auto". There are also "modified_huber", "squared_hinge",
+    "perceptron", "squared_error", "huber" and the two insensitive losses.
 SGDRegressor.loss : str
     "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive", "quantile",
     or on a log link "poisson", "gamma" or "tweedie". For the last four, the default schedule
@@ -69,6 +78,8 @@ loss_curve : array or list of arrays
     The training loss of each epoch.
 max_iter : int
     The most epochs that `fit` runs.
+LogisticRegression.max_iter : int
+    Accepted, and plays no part.
 model : estimator
     Fitted or not, alone or inside others. It is left as it is.
 n_iter_no_change : int
@@ -91,6 +102,8 @@ params : dict
     `groups`, `sample_weight`, and anything else for the estimator's `fit`.
 penalty : {"l2", "l1", "elasticnet"} or None
     What the size of the weights costs.
+LogisticRegression.penalty : {"l2", "l1", "elasticnet"} or None
+    If given, it overrides `l1_ratio` and, if None, `C`.
 power_t : float
     The exponent of the "invscaling" schedule.
 pre_dispatch : int or str
@@ -101,6 +114,8 @@ quantile : float
     The quantile that the "quantile" loss fits, in (0, 1).
 random_state : int, RandomState or Generator
     The source of shuffles and splits. None is NumPy's global generator.
+LogisticRegression.random_state : int, RandomState or Generator
+    Accepted, and plays no part: the result is always the same.
 refit : bool, str or callable
     Fit the best setting on all rows; or how to choose it.
 return_train_score : bool
@@ -115,6 +130,8 @@ seed : int
     Seeds NumPy's global generator.
 shuffle : bool
     Visit the rows in a new order in each epoch.
+solver : str
+    Accepted, and plays no part: the method follows from the data.
 t0 : float
     The numerator of the step size t0 / (t + t1).
 t1 : float
@@ -124,6 +141,8 @@ test_ratio : float
 tol : float or None
     The least gain of an epoch that counts; None runs all epochs. Under "auto", the largest gap
     to the optimum, as a share of the objective or of its gain over a constant.
+LogisticRegression.tol : float
+    The largest gap to the optimum, as a share of the objective or of its gain over a constant.
 tweedie_power : float
     The variance power of the "tweedie" loss: 1 is Poisson, 2 gamma.
 validation_fraction : float

@@ -20,17 +20,17 @@ from fastsgd._docs import documented
 from fastsgd._predict import Coefs, as_predictable, linear_scores
 from fastsgd._scores import explained
 from fastsgd._simd.types import AnyFloats, Floats
-from fastsgd._solvers.runs import Run
+from fastsgd._solvers.models import Run
 from fastsgd._warnings import warn
 
 _OPTIONAL_ATTRIBUTES = "feature_names_in_", "loss_curve_", "n_iter_"
 
 
 def one_curve(data: Summable, curves: list[Floats]) -> Floats | list[Floats]:
-    """A curve for each target; for classes their mean, in which one that stopped stays level."""
+    """One for each target or label; for classes their mean, in which one that ended stays level."""
     if len(curves) == 1:
         return curves[0]
-    if data.classes is None:
+    if data.n_targets > 1:
         return curves
     total = np.zeros(max(curve.size for curve in curves))
     for curve in curves:
@@ -74,9 +74,7 @@ class LinearModel(BaseEstimator):
             ) from None
         if not (type(coefs) is ndarray and coefs.dtype in FLOATS and coefs.flags.aligned):
             coefs = coefs if sp.issparse(coefs) else np.array(coefs, float, ndmin=1)
-            if (
-                not isinstance(coefs, ndarray) and coefs.ndim == 1
-            ):  # as scikit-learn's sparsify leaves
+            if not isinstance(coefs, ndarray) and coefs.ndim == 1:  # from scikit-learn's sparsify
                 coefs = sp.csr_array((coefs.data, coefs.indices, coefs.indptr), (1, *coefs.shape))
         shape = coefs.shape
         n_models, n_columns = shape[0] if len(shape) > 1 else 1, shape[-1] if shape else 0
@@ -103,9 +101,7 @@ class LinearModel(BaseEstimator):
     def _check_names(self, X: Any) -> None:
         """scikit-learn words the complaint, but takes a hundred times as long to find none."""
         names, labels = self.__dict__.get("feature_names_in_"), column_labels(X)
-        is_clear = (
-            str not in map(type, labels) if names is None else labels == np.asarray(names).tolist()
-        )
+        is_clear = str not in map(type, labels) if names is None else labels == list(names)
         if not is_clear and hasattr(self, "coef_"):
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
 

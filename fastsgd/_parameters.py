@@ -17,7 +17,7 @@ _SharedLoss = Literal[
 ]
 RegressionLoss = Literal[_SharedLoss, "quantile", "poisson", "gamma", "tweedie"]
 ClassLoss = Literal[
-    "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", _SharedLoss
+    "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", "softmax", _SharedLoss
 ]
 
 
@@ -26,32 +26,22 @@ class Accepted(NamedTuple):
     description: str
 
     def __or__(self, other: "Accepted") -> "Accepted":
-        return Accepted(
-            lambda value: self.test(value) or other.test(value),
-            f"{self.description}, or {other.description}",
-        )
+        text = f"{self.description}, or {other.description}"
+        return Accepted(lambda value: self.test(value) or other.test(value), text)
 
 
 def number(bounds: str, test: Callable[[Any], bool]) -> Accepted:
-    return Accepted(
-        lambda value: (
-            isinstance(value, (float, int, Real)) and math.isfinite(value) and test(value)
-        ),
-        f"a finite number {bounds}".strip(),
-    )
+    kinds, text = (float, int, Real), f"a finite number {bounds}".strip()
+    return Accepted(lambda v: isinstance(v, kinds) and math.isfinite(v) and test(v), text)
 
 
 def integer(bounds: str, test: Callable[[Any], bool]) -> Accepted:
-    return Accepted(
-        lambda value: isinstance(value, (int, Integral)) and test(value), f"an int {bounds}"
-    )
+    return Accepted(lambda v: isinstance(v, (int, Integral)) and test(v), f"an int {bounds}")
 
 
 def one_of(options: Collection[str]) -> Accepted:
-    return Accepted(
-        lambda value: isinstance(value, str) and value in options,
-        f"a str among {{{', '.join(map(repr, options))}}}",
-    )
+    text = f"a str among {{{', '.join(map(repr, options))}}}"
+    return Accepted(lambda value: isinstance(value, str) and value in options, text)
 
 
 def instance(description: str, *kinds: type) -> Accepted:
@@ -66,43 +56,32 @@ COUNT = integer("of at least 1", lambda value: value >= 1)
 SEED = integer("in [0, 2**32)", lambda value: 0 <= value < 2**32)
 
 ACCEPTED: dict[str, Accepted] = {
-    "alpha": NON_NEGATIVE,
+    **dict.fromkeys(("alpha", "epsilon", "eta0"), NON_NEGATIVE),
+    **dict.fromkeys(("eta", "n_iters", "t0", "t1", "intercept_scaling"), POSITIVE),
+    **dict.fromkeys(("max_iter", "n_iter_no_change"), COUNT),
+    **dict.fromkeys(("early_stopping", "fit_intercept", "progress", "return_train_score"), BOOLEAN),
+    **dict.fromkeys(("safeguard", "shuffle", "warm_start", "dual"), BOOLEAN),
     "average": COUNT | BOOLEAN,
     "class_weight": instance("a dict", dict) | one_of(["balanced"]) | NONE,
-    "early_stopping": BOOLEAN,
-    "epsilon": NON_NEGATIVE,
     "error_score": instance("a number", Real) | one_of(["raise"]),
-    "eta": POSITIVE,
-    "eta0": NON_NEGATIVE,
-    "fit_intercept": BOOLEAN,
     "init": one_of(["zeros", "normal"]),
     "l1_ratio": number("in [0, 1]", lambda value: 0 <= value <= 1) | NONE,
     "learning_rate": one_of(get_args(Schedule)),
-    "max_iter": COUNT,
-    "n_iter_no_change": COUNT,
-    "n_iters": POSITIVE,
     "n_jobs": integer("other than 0", lambda value: value != 0) | NONE,
     "nu": number("in (0, 1]", lambda value: 0 < value <= 1),
     "penalty": one_of(get_args(PenaltyName)) | NONE,
     "power_t": number("", lambda value: True),
-    "progress": BOOLEAN,
     "quantile": number("in (0, 1)", lambda value: 0 < value < 1),
     "random_state": SEED
     | instance("a NumPy generator", np.random.RandomState, np.random.Generator)
     | NONE,
-    "refit": BOOLEAN | instance("a d2_score's name", str) | Accepted(callable, "a callable"),
-    "return_train_score": BOOLEAN,
-    "safeguard": BOOLEAN,
+    "refit": BOOLEAN | instance("a metric's name", str) | Accepted(callable, "a callable"),
     "seed": SEED | NONE,
-    "shuffle": BOOLEAN,
-    "t0": POSITIVE,
-    "t1": POSITIVE,
     "test_ratio": number("in [0, 1]", lambda value: 0 <= value <= 1),
     "tol": NON_NEGATIVE | NONE,
     "tweedie_power": number("of at least 1", lambda value: value >= 1),
     "validation_fraction": number("in (0, 1)", lambda value: 0 < value < 1),
     "verbose": integer("of at least 0", lambda value: value >= 0) | BOOLEAN,
-    "warm_start": BOOLEAN,
 }
 
 

@@ -40,7 +40,7 @@ class StreamingEstimator(SGDEstimator):
         if state is None or not (weights := state.stats["recent_weight"]).any():
             raise AttributeError("progressive_loss_ is available after partial_fit.")
         losses = state.stats["recent_loss"][weights > 0] / weights[weights > 0]
-        return losses if len(losses) > 1 and not self._has_classes else float(losses.mean())
+        return losses if type(vars(self).get("loss_curve_")) is list else float(losses.mean())
 
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, classes: Classes | None = None
@@ -112,7 +112,8 @@ class StreamingEstimator(SGDEstimator):
                 "show how common each class is. Pass a dict, such as compute_class_weight gives."
             )
         if classes:
-            like.set_classes(classes.labels, p["class_weight"])
+            labels = np.arange(2) if classes.is_multilabel else classes.labels
+            like.set_classes(labels, p["class_weight"])
         like.names, state = feature_names(X), vars(self).get("_state")
         coefs, intercepts = self._current(like, is_fitted)
         if not (is_fitted and state and len(state.stats) == like.n_models):

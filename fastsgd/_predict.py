@@ -1,7 +1,6 @@
 """Applying a fitted model to new rows."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,13 +10,13 @@ from numpy import empty, ndarray
 
 from fastsgd._data.dataset import ALL_ROWS
 from fastsgd._data.features import Names, as_matrix, as_rows, require_finite
-from fastsgd._data.sparse import weights_at
+from fastsgd._data.sparse import as_sparse_rows, as_table, densified
 from fastsgd._data.sums import score_rows
-from fastsgd._data.views import FLOAT32, flat
-from fastsgd._kernels.batch.scores import fill_probabilities, predict_in_lanes
+from fastsgd._data.views import FLOAT32, flat, new_tuple
+from fastsgd._kernels.batch.scans import Selection
+from fastsgd._kernels.batch.softmax import fill_probabilities
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._simd.jit import entry_point
-from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from fastsgd._threads import BLOCK_ENTRIES, CACHED_ENTRIES, blocks, map_threads
@@ -25,41 +24,40 @@ from fastsgd._warnings import ignoring_overflow
 
 Coefs: TypeAlias = AnyFloats | sp.csr_matrix
 
-_MOST_MODELS_FOR_KERNEL, _MOST_COLUMNS_FOR_KERNEL = 8, 16  # above both, BLAS's product wins
-# Panels are a copy of the weights, which only many entries repay.
-_ENTRIES_PER_COLUMN_FOR_LANES, _FEWEST_COLUMNS_COUNTED = 8, 128
+_MOST_MODELS_FOR_KERNEL = 8  # with more, a library's matrix product wins
 
 
 def linear_scores(
     matrix: AnyFloats | Rows, coefs: Coefs, intercepts: AnyFloats, names: Names
 ) -> AnyFloats:
     """X · coefsᵀ + intercepts, 1-D for one model. NaN in X is looked for only if it shows."""
-    n_models, is_single = intercepts.size, intercepts.itemsize == 4
+    n_models, is_single, is_finite = intercepts.size, intercepts.itemsize == 4, False
     if type(coefs) is not ndarray:
-        require_finite(rows := _as_rows(matrix), names)
-        matrix, coefs = weights_at(rows, coefs)
-    if isinstance(matrix, ndarray):
+        table = as_table(as_sparse_rows(coefs, may_repeat=True))
+        coefs = table.toarray() if math.prod(table.shape) <= CACHED_ENTRIES else table
+    if type(coefs) is not ndarray:
+        scores = densified(as_table(_as_rows(matrix)) @ coefs.T) + intercepts.astype(float)
+    elif isinstance(matrix, ndarray):
         scores, is_finite = _blas_scores(matrix, coefs.reshape(n_models, -1), intercepts)
+    elif type(matrix) is SparseRows and n_models > 1 and coefs.flags.f_contiguous:
+        scores = as_table(matrix) @ coefs.T
+        scores += intercepts
+    elif type(matrix) is SparseRows and n_models > 2 and matrix.values.size > CACHED_ENTRIES:
+        parts = map_threads(partial(_one_model, matrix), [*coefs])
+        scores = np.add(np.transpose([*parts]), intercepts, order="C")
     else:
         n_rows, biases = matrix.n_rows, flat(intercepts) if is_single else intercepts
-        scores = empty(n_rows * n_models)
-        if n_models > 2 and _repays_panels(matrix):
-            is_finite = _scores_in_lanes(matrix, coefs, biases, scores)
-        elif (matrix.values.size + 8 * n_rows) * n_models < BLOCK_ENTRIES:
-            is_finite = score_rows(matrix, ALL_ROWS, 0, n_rows, coefs.ravel(), biases, scores)
+        scores, coefs = empty(n_rows * n_models), coefs.ravel()
+        if (matrix.values.size + 8 * n_rows) * n_models < BLOCK_ENTRIES:
+            everything = new_tuple(Selection, (ALL_ROWS, 0, n_rows))
+            is_finite = score_rows(matrix, everything, coefs, biases, scores)
         else:
-            fill = partial(score_rows, matrix, ALL_ROWS, coefs=coefs.ravel(), intercepts=biases)
-            is_finite = _in_blocks(fill, matrix, n_models, scores)
+            is_finite = _in_blocks(matrix, coefs, biases, scores.reshape(n_rows, -1))
     if not is_finite:
         require_finite(_as_rows(matrix), names)
     if is_single and coefs.dtype == matrix.dtype == FLOAT32:
-        scores = scores.astype(FLOAT32)
-    return scores if n_models == 1 else scores.reshape(-1, n_models)
-
-
-def _repays_panels(rows: Rows) -> bool:
-    n_columns = max(rows.n_columns, _FEWEST_COLUMNS_COUNTED)
-    return rows.values.size > _ENTRIES_PER_COLUMN_FOR_LANES * n_columns
+        scores = scores.astype(FLOAT32, copy=False)
+    return scores.ravel() if n_models == 1 else scores.reshape(-1, n_models)
 
 
 def _as_rows(matrix: AnyFloats | Rows) -> Rows:
@@ -72,8 +70,7 @@ def as_predictable(X: Any, n_models: int) -> AnyFloats | Rows:
         X = as_matrix(X, may_repeat=True)
         if type(X) is SparseRows:
             return X
-        is_thin = n_models <= _MOST_MODELS_FOR_KERNEL or X.shape[1] <= _MOST_COLUMNS_FOR_KERNEL
-        suits_kernel = X.flags.c_contiguous and is_thin
+        suits_kernel = X.flags.c_contiguous and n_models <= _MOST_MODELS_FOR_KERNEL
         if X.size * n_models >= CACHED_ENTRIES and not (suits_kernel and X.shape[1] > 1):
             return X
     return as_rows(X)
@@ -92,29 +89,25 @@ def _blas_scores(X: AnyFloats, coefs: AnyFloats, intercepts: AnyFloats) -> tuple
     return scores.ravel(), math.isfinite(total)
 
 
-def _scores_in_lanes(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: Floats) -> bool:
-    n_models, firsts = intercepts.size, range(0, intercepts.size, COLUMNS_AT_ONCE)
-    panels = aligned_zeros(len(firsts) * (rows.n_columns + 1) * COLUMNS_AT_ONCE)
-    panels = panels.reshape(len(firsts), -1)
-    for panel, first in zip(panels, firsts, strict=True):
-        own = slice(first, first + COLUMNS_AT_ONCE)
-        lanes = panel.reshape(-1, COLUMNS_AT_ONCE)[:, : n_models - first]
-        lanes[:-1], lanes[-1] = coefs[own].T, intercepts[own]
-
-    def fill(start: int, stop: int, out: Floats) -> bool:
-        arguments = rows, start, stop, panels, n_models, out
-        return entry_point(predict_in_lanes, rows.kind, *arguments)(*arguments) == 0
-
-    return _in_blocks(fill, rows, len(panels), scores)
+def _one_model(rows: Rows, coef: AnyFloats) -> Floats:
+    coef[:: 8 if rows.values.size * 8 > coef.size else coef.size].sum()  # brings it into the cache
+    scores = empty(rows.n_rows)
+    score_rows(rows, Selection(ALL_ROWS, 0, rows.n_rows), coef.ravel(), np.zeros(1), scores)
+    return scores
 
 
-def _in_blocks(fill: Callable[..., bool], rows: Rows, dots_a_row: int, scores: Floats) -> bool:
-    lines = scores.reshape(rows.n_rows, -1)
-    parts = blocks(rows.n_rows, (rows.values.size // rows.n_rows + 8) * dots_a_row)
-    return all([*map_threads(lambda part: fill(*part, out=lines[slice(*part)].ravel()), parts)])
+def _in_blocks(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: Floats) -> bool:
+    def fill(part: tuple[int, int]) -> bool:
+        out = scores[slice(*part)].ravel()
+        return score_rows(rows, Selection(ALL_ROWS, *part), coefs, intercepts, out)
+
+    row_entries = (rows.values.size // rows.n_rows + 8) * intercepts.size
+    return all([*map_threads(fill, blocks(rows.n_rows, row_entries))])
 
 
-def probabilities(scores: AnyFloats, loss: int) -> AnyFloats:
+def probabilities(scores: AnyFloats, loss: int, is_multilabel: bool) -> AnyFloats:
+    if is_multilabel:
+        return probabilities(scores.ravel(), loss, False)[:, 1].reshape(scores.shape).copy()
     n_models = 1 if scores.ndim == 1 else scores.shape[1]
     n_classes = n_models + (n_models == 1)
     out = empty(len(scores) * n_classes + COLUMNS_AT_ONCE)

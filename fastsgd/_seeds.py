@@ -6,15 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from fastsgd._kernels.shuffle import seeded_word
-
 SEED_LIMIT = 2**31 - 1
 
 RandomStateLike = int | np.random.RandomState | np.random.Generator | None
 Split = Callable[[], None] | None
 SeedDraw = Callable[[RandomStateLike, int, Split], list[int]]
-"""The shuffle seeds of so many models. It calls the `Split`, if there is one, where scikit-learn
-draws its validation rows."""
+"""The shuffle seeds of one target's models. It calls the `Split`, if there is one, where
+scikit-learn draws its validation rows."""
 
 _SHARED = type(None), np.random.RandomState, np.random.Generator
 _reused = threading.local()
@@ -50,8 +48,6 @@ def generator_for(random_state: RandomStateLike) -> np.random.RandomState:
 
 def draw(random_state: RandomStateLike, count: int) -> list[int]:
     """`randint(SEED_LIMIT, size=count)`, which takes 31 bits of a word."""
-    if not isinstance(random_state, _SHARED) and count < 200:
-        return [seeded_word(int(random_state), index) & SEED_LIMIT for index in range(count)]
     bits = bit_generator_for(random_state)
     if type(bits) is not np.random.MT19937:
         return generator_for(random_state).randint(SEED_LIMIT, size=count).tolist()
@@ -61,7 +57,7 @@ def draw(random_state: RandomStateLike, count: int) -> list[int]:
 def regressor_seeds(random_state: RandomStateLike, n_models: int, split: Split) -> list[int]:
     if split:
         split()
-    return draw(random_state, 2)[:1] * n_models
+    return draw(random_state, 2)[:1]
 
 
 def classifier_seeds(random_state: RandomStateLike, n_models: int, split: Split) -> list[int]:
@@ -73,7 +69,7 @@ def classifier_seeds(random_state: RandomStateLike, n_models: int, split: Split)
         split()
     if n_models == 1:
         return draw(random_state, 2)[1:]
-    return [seeded_word(seed, 1) & SEED_LIMIT for seed in draw(random_state, n_models)]
+    return [draw(seed, 2)[1] for seed in draw(random_state, n_models)]
 
 
 def one_class_seeds(random_state: RandomStateLike, n_models: int, split: Split) -> list[int]:

@@ -12,8 +12,8 @@ from fastsgd._kernels.sgd.schedules import Rule
 from fastsgd._kernels.shuffle import IN_ORDER
 from fastsgd._seeds import SeedDraw, generator_for
 from fastsgd._solvers.early_stopping import hold_out
+from fastsgd._solvers.models import NONE_HELD_OUT, Plan
 from fastsgd._solvers.reporting import Reporter
-from fastsgd._solvers.runs import NONE_HELD_OUT, Plan
 from fastsgd.exceptions import InvalidParameterError
 
 Parameters = dict[str, Any]
@@ -45,6 +45,8 @@ def check_combination(p: Parameters, has_classes: bool) -> None:
         raise ValueError(
             "alpha must be above 0 with learning_rate='optimal', whose steps are 1 / (alpha t)."
         )
+    if p["loss"] == "softmax" and schedule != "auto":
+        raise ValueError('loss="softmax" takes no plain steps. Leave learning_rate as it is.')
     needed = "hinge" if has_classes else "epsilon_insensitive"
     if schedule in _RULES and p["loss"] != needed:
         raise ValueError(f"Learning rate {schedule!r} only works with loss {needed!r}.")
@@ -89,9 +91,10 @@ def plan_for(
 
     def split() -> None:
         nonlocal held_out
-        splitter = ShuffleSplit if data.classes is None else StratifiedShuffleSplit
+        is_stratified = data.classes is not None and data.n_targets == 1
+        splitter = StratifiedShuffleSplit if is_stratified else ShuffleSplit
         share = p["validation_fraction"]
         held_out = hold_out(data, splitter(1, test_size=share, random_state=generator_for(source)))
 
-    seeds = draw_seeds(source, data.n_models, split if p["early_stopping"] else None)
+    seeds = draw_seeds(source, len(data.groups[0]), split if p["early_stopping"] else None)
     return Plan(seeds if p["shuffle"] else [IN_ORDER] * len(seeds), held_out, reporter, p["n_jobs"])

@@ -60,12 +60,10 @@ def _restored_state(
         first: Rival(Models(np.array(w), np.array(b), _as_records(own, STATS), None), _sums(sums))
         for first, (w, b, own, sums) in monitor.get("rivals", {}).items()
     }
-    return StreamState(
-        _as_records(stats, STATS),
-        None if averaging is None else np.array(averaging),
-        {first: _sums(sums) for first, sums in online.items()},
-        replace(Monitor(**monitor), rivals=rivals),
-    )
+    learners = {first: _sums(sums) for first, sums in online.items()}
+    watched = replace(Monitor(**monitor), rivals=rivals)
+    averaging = None if averaging is None else np.array(averaging)
+    return StreamState(_as_records(stats, STATS), averaging, learners, watched)
 
 
 def _from_format_2(old: Stored) -> StreamState:

@@ -12,8 +12,8 @@ from fastsgd._data.targets import require_domain
 from fastsgd._kernels.examples import Role
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.models import Models
-from fastsgd._kernels.sgd.anomalies import Anomaly
 from fastsgd._kernels.sgd.epochs import Reply
+from fastsgd._kernels.sgd.finish import Anomaly
 from fastsgd._kernels.shuffle import IN_ORDER
 from fastsgd._safeguard import notices, streams
 from fastsgd._safeguard.streams import Monitor, Rival
@@ -58,7 +58,7 @@ class Stream:
     ) -> None:
         self._like, self._p, self._choices, self.models = like.emptied(), p, choices, models
         self._groups = {roles[0].model: roles for roles in like.groups}
-        self._draw_seeds, n_models = draw_seeds, len(models.coefs)
+        self._draw_seeds, n_seeds = draw_seeds, like.n_models // like.n_targets
         self._has_classes, self._has_targets = like.classes is not None, like.n_targets > 1
         # scikit-learn leaves L1 debts on sparse rows unpaid, and in a stream that is much of them.
         self._settings = settings_for(p, like.is_sparse)._replace(settles_l1=False)
@@ -77,10 +77,10 @@ class Stream:
             self._online_settings = streams.online_settings(self._settings, choices)
         self._is_monitored = bool(choices and choices.has_default_steps)
         self._is_ordinary, source = not (p["verbose"] or p["early_stopping"]), p["random_state"]
-        self._skip_draws = skipper(source, draw_seeds, n_models) if self._is_ordinary else None
+        self._skip_draws = skipper(source, draw_seeds, n_seeds) if self._is_ordinary else None
         is_fixed = p["shuffle"] and not is_shared(source)
-        self._seeds = draw_seeds(source, n_models, None) if is_fixed else [IN_ORDER] * n_models
-        self.loss, self.losses = np.zeros(1), np.zeros((n_models, 1))
+        self._seeds = draw_seeds(source, n_seeds, None) if is_fixed else [IN_ORDER] * n_seeds
+        self.loss, self.losses = np.zeros(1), np.zeros((like.n_models, 1))
         self._assign_learners()
 
     def _assign_learners(self) -> None:
@@ -103,14 +103,13 @@ class Stream:
     def _learner(self, models: Models, roles: list[Role], sums: OnlineSums) -> OnlineLearner:
         is_rival = models is not self.models
         roles = [role._replace(model=k) for k, role in enumerate(roles)] if is_rival else roles
-        return OnlineLearner(
-            models, roles, self._online_settings, sums, self._has_classes, is_rival
-        )
+        settings = self._online_settings
+        return OnlineLearner(models, roles, settings, sums, self._has_classes, is_rival)
 
     def _reseed(self, seeds: list[int]) -> None:
         self._seeds = seeds
         if self._plain:
-            self._plain.seeds[:] = [seeds[k] for k in self._plain_models] if self._online else seeds
+            self._plain.seeds[:] = seeds  # one for all, or one for each class
 
     def learn(self, chunk: Chunk, steps: float) -> None:
         """Leaves the mean loss in `loss` and, with several targets, each one's in `losses`."""
@@ -125,16 +124,14 @@ class Stream:
         if self._plain:
             monitor = self._monitor
             reply, self.loss[0], recent = self._learn_plainly(chunk, steps)
+            is_due = monitor.rows_seen >= monitor.next_look or recent > monitor.alarm
             if reply == _WITHHELD:
                 self.loss[0] = self._handle_anomaly(chunk, steps)
-            elif monitor.rivals or (
-                self._is_monitored
-                and (monitor.rows_seen >= monitor.next_look or recent > monitor.alarm)
-            ):
+            elif monitor.rivals or (self._is_monitored and is_due):
                 self._examine(chunk, steps)
             monitor.rows_seen += n_rows
         for first in online:
-            loss = online[first].learn(chunk, self._seeds[first], steps)
+            loss = online[first].learn(chunk, self._seeds[0], steps)
             self.losses[first, 0] = self.loss[0] = loss
 
     def _learn_plainly(self, chunk: Chunk, steps: float) -> Figures:
@@ -189,7 +186,7 @@ class Stream:
                 return loss
             monitor.rivals, self._rivals = {}, {}  # they have learnt rows of another scale
         harmed = np.compress(stats["anomalies"] > Anomaly.row * self._has_classes, plain)
-        failed = [0] if self._has_classes and harmed.size else harmed.tolist()
+        failed = harmed.tolist() if self._has_targets else [0] * bool(harmed.size)
         loss = self._switch(failed, chunk, steps, blew_up=True) if failed else 0.0
         if self._plain:
             self._plain.mode = PUBLISH_ALL
@@ -225,7 +222,7 @@ class Stream:
                 self._rivals[first] = self._learner(models, self._groups[first], sums)
             with suppress(FloatingPointError):  # values that only plain steps can take
                 if not is_skipped:
-                    self._rivals[first].learn(shown, seeds[first], steps)
+                    self._rivals[first].learn(shown, seeds[0], steps)
         if monitor.count(n_rows):
             self._judge(chunk, steps, shown is chunk)
 
@@ -259,5 +256,5 @@ class Stream:
             models.stats[own] = rival.stats
         self._assign_learners()
         for first in () if is_learnt else groups:
-            self.losses[first] = loss = self._online[first].learn(chunk, self._seeds[first], steps)
+            self.losses[first] = loss = self._online[first].learn(chunk, self._seeds[0], steps)
         return loss

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import joblib
@@ -58,9 +58,7 @@ def map_threads(
         return
     # No pool outlives a call, so there are no threads to lose in a fork.
     cancelled = threading.Event()
-    pool = ThreadPoolExecutor(
-        n_threads, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
-    )
+    pool = ThreadPoolExecutor(n_threads, "", partial(setattr, _worker, "cancelled", cancelled))
     try:
         context = contextvars.copy_context()  # it holds NumPy's error state
         # Workers stay only a little ahead of the consumer, so results cannot pile up.

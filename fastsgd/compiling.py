@@ -60,7 +60,6 @@ def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:
     yield partial(_classify, 1000 * X, np.digitize(y, [-1, 1]))
     yield lambda: LinearRegression().fit_sgd(X, y, random_state=0).fit_gd(X, y).fit(X, y).predict(X)
     if isinstance(X, np.ndarray):
-        yield lambda: LinearRegression().fit(np.asfortranarray(X.repeat(20, axis=0)), y.repeat(20))
         wide = np.resize(X, (40, _WIDE - 1))
     else:
         spread = np.random.default_rng(0).permutation(_WIDE)[: X.nnz].astype(X.indices.dtype)
@@ -71,9 +70,8 @@ def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:
 
 def _classify(X: AnyFloats | sp.csr_array, labels: np.ndarray) -> None:
     """Raw columns take the safeguard down all its paths."""
-    for loss in "hinge", "log_loss":
+    for loss in "hinge", "softmax", "log_loss":
         SGDClassifier(loss, random_state=0).partial_fit(X, labels, [0, 1, 2])
         SGDClassifier(loss, learning_rate="auto").fit(X, labels)
         model = SGDClassifier(loss, random_state=0).fit(X, labels).partial_fit(X, labels)
     model.predict_proba(X)
-    model.sparsify().predict(X)

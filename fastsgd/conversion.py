@@ -11,19 +11,23 @@ from sklearn import config_context, linear_model
 from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import LabelBinarizer
 
 from fastsgd._data.sparse import densified
 from fastsgd._docs import documented
-from fastsgd.classifier import Perceptron, SGDClassifier
+from fastsgd._settings import settings_for
+from fastsgd.classifier import LogisticRegression, Perceptron, SGDClassifier
 from fastsgd.linear_regression import LinearRegression
 from fastsgd.one_class import SGDOneClassSVM
 from fastsgd.regressor import SGDRegressor
 from fastsgd.search import SGDSearchCV
 
 _DROP_INS = {cls.__name__: cls for cls in (Perceptron, SGDClassifier, SGDOneClassSVM, SGDRegressor)}
-_THEIRS = {cls: vars(linear_model)[cls.__name__] for cls in (*_DROP_INS.values(), LinearRegression)}
+_OURS = *_DROP_INS.values(), LinearRegression, LogisticRegression
+_THEIRS = {cls: vars(linear_model)[cls.__name__] for cls in _OURS}
 # These look scikit-learn's classes up by name, and know no others.
 _EXPORTERS = "eli5", "mlflow", "skl2onnx", "skops"
 _PENALTIES = {"quantile": "l1", "tweedie": "l2", "poisson": "l2", "gamma": "l2"}
@@ -37,8 +41,9 @@ _INPUT = "n_features_in_", "feature_names_in_"
 def to_sklearn(model: BaseEstimator) -> BaseEstimator:
     """A copy of a model in scikit-learn's own classes, which predicts the same.
 
-    The quantile and log-link losses become `QuantileRegressor` and the GLMs, and several targets a
-    `MultiOutputRegressor`.
+    The quantile and log-link losses become `QuantileRegressor` and the GLMs, and softmax a
+    `LogisticRegression`. Several targets become a `MultiOutputRegressor`, and several labels a
+    `OneVsRestClassifier`.
     """
     return _converted(model, _as_theirs, (*_THEIRS, SGDSearchCV))
 
@@ -141,20 +146,43 @@ def _as_theirs(model: Any) -> Any:
     if hasattr(model, "coef_") and not isinstance(model.coef_, np.ndarray):  # exporters need that
         model = copy.copy(model)
         model.coef_ = model._as_coef(densified(model._weights()[0]))
-    if isinstance(model, SGDRegressor) and hasattr(model, "coef_") and len(model.intercept_) > 1:
-        whole, parts = MultiOutputRegressor(None), []
-        for line in range(len(model.intercept_)):
-            part = _with_attributes(clone(model), model)
-            part.coef_, part.intercept_ = model.coef_[line], model.intercept_[line : line + 1]
-            parts.append(_as_theirs(part))
-        whole.estimator, whole.estimators_ = clone(parts[0]), parts
-        return _with_attributes(whole, model, _INPUT)
+    has_targets = isinstance(model, SGDRegressor) and np.size(vars(model).get("intercept_", 0)) > 1
+    if has_targets or getattr(model, "multilabel_", False):
+        return _as_separate_models(model, has_targets)
+    if isinstance(model, SGDClassifier) and model.loss == "softmax":
+        model = _as_logistic_regression(model)
     if getattr(model, "loss", None) in _BY_LOSS:
         return _as_exact_solver(model)
     # `get_params` would miss those that a subclass has fixed.
     parameters = {k: v for k, v in vars(model).items() if k not in _ONLY_OURS or v != _ONLY_OURS[k]}
     cls = next(theirs for ours, theirs in _THEIRS.items() if isinstance(model, ours))
     return _with_attributes(_built(cls, parameters), model)
+
+
+def _as_separate_models(model: Any, has_targets: bool) -> Any:
+    parts = [_with_attributes(clone(model), model) for _ in model.intercept_]
+    for part, coef, intercept in zip(parts, model.coef_, model.intercept_, strict=True):
+        part.coef_, part.intercept_ = part._as_coef(coef[None]), np.array([intercept])
+        vars(part).update({} if has_targets else {"classes_": np.arange(2)})
+    parts = [*map(_as_theirs, parts)]
+    whole = (MultiOutputRegressor if has_targets else OneVsRestClassifier)(clone(parts[0]))
+    whole.estimators_ = parts
+    if not has_targets:
+        whole.label_binarizer_ = LabelBinarizer().fit(np.eye(len(parts), dtype=int))
+    return _with_attributes(whole, model, ("classes_", *_INPUT))
+
+
+def _as_logistic_regression(model: SGDClassifier) -> LogisticRegression:
+    """C is 1 / (alpha · rows). A fit's rows follow from `t_`, and a stream's are all so far."""
+    if not hasattr(model, "coef_"):
+        raise ValueError("C depends on the number of rows. Fit this model first, and convert that.")
+    _, _, l1, l2, *_ = settings_for(model._checked_parameters(), False)
+    twin = LogisticRegression(C=np.inf, solver="saga" if l1 else "lbfgs")
+    twin.class_weight, twin.fit_intercept = model.class_weight, model.fit_intercept
+    if l1 or l2:
+        twin.C, twin.l1_ratio = model.n_iter_ / (model.t_ - 1) / (l1 + l2), l1 / (l1 + l2)
+    _with_attributes(twin, model).n_iter_ = np.array([model.n_iter_], np.int32)
+    return twin
 
 
 def _as_exact_solver(model: SGDRegressor) -> Any:

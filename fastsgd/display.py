@@ -1,5 +1,6 @@
 """Plotting how training went."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from fastsgd._docs import documented
 
 
 @documented
+@dataclass(eq=False, repr=False, kw_only=True)
 class LossCurveDisplay:
     """Training loss by epoch, and validation scores on a second axis if there are any.
 
@@ -16,12 +18,9 @@ class LossCurveDisplay:
     `score_ax_`, which is None without validation scores.
     """
 
-    def __init__(
-        self, *, loss_curve: Any, validation_scores: Any = None, name: str | None = None
-    ) -> None:
-        self.loss_curve = loss_curve
-        self.validation_scores = validation_scores
-        self.name = name
+    loss_curve: Any
+    validation_scores: Any = None
+    name: str | None = None
 
     @classmethod
     def from_estimator(
@@ -48,9 +47,8 @@ class LossCurveDisplay:
         try:
             from matplotlib import pyplot, ticker
         except ImportError as error:
-            raise ImportError(
-                "Plotting needs matplotlib, which is in fastsgd's 'plot' extra."
-            ) from error
+            message = "Plotting needs matplotlib, which is in fastsgd's 'plot' extra."
+            raise ImportError(message) from error
         self.ax_ = pyplot.subplots(layout="constrained")[1] if ax is None else ax
         self.figure_ = self.ax_.figure
         self.score_ax_ = None
@@ -62,25 +60,18 @@ class LossCurveDisplay:
         if self.validation_scores is not None:
             self.score_ax_ = self.ax_.twinx()
             self.score_ax_.set_ylabel("Validation score")
-            handles += _draw(
-                self.score_ax_, self.validation_scores, f"{name}, validation", {"linestyle": "--"}
-            )
-        self.ax_.legend(
-            handles=handles, loc="upper right" if self.score_ax_ is None else "center right"
-        )
+            label, style = f"{name}, validation", {"linestyle": "--"}
+            handles += _draw(self.score_ax_, self.validation_scores, label, style)
+        self.ax_.legend(handles=handles, loc="center right" if self.score_ax_ else "upper right")
         return self
 
 
 def _draw(ax: Any, curves: Any, name: str, options: dict[str, Any]) -> list[Any]:
-    labelled = (
-        {f"{name}, target {k}": c for k, c in enumerate(curves)}
-        if np.ndim(curves[0])
-        else {name: curves}
-    )
+    labelled = {name: curves}
+    if np.ndim(curves[0]):
+        labelled = {f"{name}, target {k}": curve for k, curve in enumerate(curves)}
     lines = []
     for label, curve in labelled.items():
-        marker = "o" if len(curve) == 1 else None
-        lines += ax.plot(
-            np.arange(1, len(curve) + 1), curve, **{"label": label, "marker": marker, **options}
-        )
+        style = {"label": label, "marker": "o" if len(curve) == 1 else None, **options}
+        lines += ax.plot(np.arange(1, len(curve) + 1), curve, **style)
     return lines

@@ -18,9 +18,8 @@ from fastsgd._seeds import RandomStateLike, bit_generator_for, generator_for
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.gradient_descent import Descent
 from fastsgd._solvers.least_squares import least_squares
-from fastsgd._solvers.models import new_models
+from fastsgd._solvers.models import Plan, Result, new_models
 from fastsgd._solvers.reporting import progress_bar, reporting
-from fastsgd._solvers.runs import Plan, Result
 from fastsgd._solvers.sgd import train
 from fastsgd._warnings import ignoring_overflow
 
@@ -84,9 +83,8 @@ class LinearRegression(LinearRegressor):
         with progress_bar(progress, n_steps * data.n_models, "step") as bar:
             descent = Descent(data, float(eta), n_steps, float(epsilon))
             advance = None if bar is None else bar.update
-            thetas, runs = zip(
-                *(descent.run(data.part(r), advance) for r in data.roles), strict=True
-            )
+            results = [descent.run(data.part(role), advance) for role in data.roles]
+            thetas, runs = zip(*results, strict=True)
         if isinstance(data, Dataset) and any(run.is_ruined for run in runs):
             require_finite(data.examples.rows)
         choices = Choices((eta, n_iters) == (_ETA, _STEPS)) if safeguard else None

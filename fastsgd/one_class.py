@@ -17,7 +17,7 @@ from fastsgd._safeguard.offset import guard_offset
 from fastsgd._seeds import RandomStateLike, one_class_seeds, skip_draw
 from fastsgd._settings import LOSS_FUNCTIONS, Parameters
 from fastsgd._simd.types import Floats
-from fastsgd._solvers.runs import Result
+from fastsgd._solvers.models import Result
 
 _SIGNS, _ONE = np.array([-1, 1], np.int32), np.ones(1)
 _AS_HINGE = {"loss": "hinge", "penalty": "l2", "n_iter_no_change": 5}

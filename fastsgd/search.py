@@ -25,6 +25,7 @@ from fastsgd._search import batches
 from fastsgd._search.batches import final_prefix, final_step, is_shareable
 from fastsgd._search.results import Trial, tabulate
 from fastsgd._seeds import draw
+from fastsgd._settings import Parameters
 from fastsgd._solvers.reporting import progress_bar
 from fastsgd._threads import map_threads
 from fastsgd._warnings import ignoring_overflow, warn
@@ -136,9 +137,7 @@ class SGDSearchCV(GridSearchCV):
 
         def train(job: tuple[batches.Batch, int]) -> batches.Trained:
             batch, fold = job
-            train, test = (
-                [take_rows(data, rows) for data in (X, y, weights)] for rows in folds[fold]
-            )
+            train, test = ([take_rows(each, at) for each in (X, y, weights)] for at in folds[fold])
             with config_context(**config):
                 return batches.train_batch(batch, train, test, seeds[fold], self.return_train_score)
 
@@ -176,12 +175,7 @@ class SGDSearchCV(GridSearchCV):
         return Trial(*times, test_score, train_score, model.rescued_)
 
     def _conclude(
-        self,
-        candidates: list[dict[str, Any]],
-        trials: list[list[Trial]],
-        X: Any,
-        y: Any,
-        weights: Any,
+        self, candidates: list[Parameters], trials: list[list[Trial]], X: Any, y: Any, weights: Any
     ) -> dict[str, Any]:
         first = trials[0][0].test
         metrics = list(first) if isinstance(first, dict) else None
@@ -197,10 +191,8 @@ class SGDSearchCV(GridSearchCV):
             return fitted
         fitted["best_params_"] = dict(enumerate(candidates))[best]
         if self.refit:
-            started, estimator = (
-                time.perf_counter(),
-                batches.configured(self.estimator, candidates[best]),
-            )
+            started = time.perf_counter()
+            estimator = batches.configured(self.estimator, candidates[best])
             name = final_prefix(estimator) + "sample_weight"
             options = {} if weights is None else {name: weights}
             fitted["best_estimator_"] = estimator.fit(X, y, **options)

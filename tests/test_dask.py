@@ -80,16 +80,16 @@ def test_any_number_of_workers_gives_the_same_result(client):
 
 def test_losing_a_worker_during_a_fit(client, monkeypatch):
     model, rounds = SGDRegressor(random_state=0), []
-    expected, one_round = model.fit(*lazy(X, Y)).coef_, BlockDataset.sum_over_blocks
+    expected, one_round = model.fit(*lazy(X, Y)).coef_, BlockDataset._round
 
-    def lose_a_worker_in_the_third(table, function):
-        rounds.append(function)
+    def lose_a_worker_in_the_third(table, *arguments):
+        rounds.append(arguments)
         if len(rounds) == 3:
             holdings = client.has_what()
             client.restart_workers([max(holdings, key=lambda worker: len(holdings[worker]))])
-        return one_round(table, function)
+        return one_round(table, *arguments)
 
-    monkeypatch.setattr(BlockDataset, "sum_over_blocks", lose_a_worker_in_the_third)
+    monkeypatch.setattr(BlockDataset, "_round", lose_a_worker_in_the_third)
     assert_array_equal(model.fit(*lazy(X, Y)).coef_, expected)
     assert len(rounds) > 3
 
@@ -148,7 +148,6 @@ def test_options_weights_and_several_targets(settings):
             lambda X, y: SGDRegressor(early_stopping=True).fit(X, y),
             "early_stopping is not available",
         ),
-        (lambda X, y: SGDRegressor(average=10).fit(X, y), "average must be True or False"),
         (lambda X, y: SGDRegressor().fit(X, y[1:]), "inconsistent numbers"),
         (lambda X, y: SGDRegressor().fit(X * np.nan, y), "NaN in columns 0, 1"),
         (lambda X, y: SGDRegressor().fit(X, y * np.nan), "y contains NaN"),

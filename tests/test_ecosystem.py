@@ -16,7 +16,13 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
+from fastsgd import (
+    LinearRegression,
+    LogisticRegression,
+    SGDClassifier,
+    SGDOneClassSVM,
+    SGDRegressor,
+)
 from tests.marks import RESCUES
 
 pytestmark = RESCUES
@@ -25,13 +31,15 @@ ESTIMATORS = [
     SGDRegressor(),
     SGDClassifier(),
     SGDClassifier("log_loss"),
+    SGDClassifier("softmax"),
+    LogisticRegression(),
     SGDOneClassSVM(),
     LinearRegression(),
 ]
 
 
 def expected_failures(estimator):
-    if isinstance(estimator, LinearRegression):
+    if isinstance(estimator, LinearRegression | LogisticRegression):
         return {}
     reason = "weighting a row is not the same as repeating it; scikit-learn's SGD fails this too"
     return {

@@ -6,7 +6,7 @@ from sklearn.metrics import mean_tweedie_deviance
 
 from fastsgd._kernels.duality import dual_terms, exact_terms, row_loss, smoothed
 from fastsgd._kernels.losses import CODES, LOSSES, loss_terms, tweedie_terms
-from fastsgd._kernels.shuffle import permutation, seeded_word
+from fastsgd._kernels.shuffle import permutation
 from fastsgd._simd.elementary import exp, log
 from tests.oracles import class_loss, regression_loss
 
@@ -18,7 +18,7 @@ EVERY_LOSS = pytest.mark.parametrize(
 
 def direct(code, targets, predictions):
     if LOSSES[code].needs_classes:
-        return class_loss(LOSSES[code].name, targets * predictions)
+        return class_loss(LOSSES[code].name.replace("softmax", "log_loss"), targets * predictions)
     return regression_loss(LOSSES[code].name, predictions - targets, 0.3)
 
 
@@ -103,9 +103,3 @@ def test_exp_and_log():
 )
 def test_known_shuffles(seed, expected):
     assert_array_equal(permutation(8, seed), expected)
-
-
-@pytest.mark.parametrize("seed", [0, 1, 42, 2**32 - 1])
-def test_early_words_of_the_mersenne_twister(seed):
-    expected = np.random.RandomState(seed).randint(2**32, size=200, dtype=np.uint32)
-    assert_array_equal([seeded_word(seed, index) for index in range(200)], expected)

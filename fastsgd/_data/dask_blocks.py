@@ -1,7 +1,7 @@
 """Dask arrays and frames. Workers run the ordinary kernels on their blocks; only sums travel.
 
-Dask does all scheduling, retries and transport. Sums follow a fixed tree, and each block has its
-own seed, so the number of workers never shows in a result.
+Dask does all scheduling, retries and transport. Sums follow a fixed tree, so the number of workers
+never shows in a result.
 """
 
 import copy
@@ -19,17 +19,11 @@ import numpy as np
 import scipy.sparse as sp
 from dask.base import get_scheduler
 
+from fastsgd._data import features
 from fastsgd._data.dataset import Dataset, Summable, in_memory
-from fastsgd._data.features import (
-    Names,
-    as_rows,
-    check_shape,
-    feature_names,
-    is_dask,
-    require_finite,
-)
+from fastsgd._data.features import Names, as_rows, check_shape, is_dask, require_finite
 from fastsgd._data.sums import Sum, added, as_dense_rows, targets_and_weights
-from fastsgd._data.targets import Labels, as_labels, as_weights, check_length, distinct, require_y
+from fastsgd._data.targets import Labels, as_labels, check_length, distinct, require_y
 from fastsgd._data.views import cells_of
 from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.examples import Examples, Role
@@ -94,9 +88,7 @@ def _computed_together(
     lazy = {k: each for k, each in enumerate(inputs) if is_dask(each)}
     if not any(_header(each) is not None or _shuffles(each) for each in lazy.values()):
         return inputs
-    whole_rows = [
-        v if _header(v) is not None or v.ndim < 2 else v.rechunk({1: -1}) for v in lazy.values()
-    ]
+    whole_rows = [v.rechunk({1: -1}) if getattr(v, "chunks", ())[1:] else v for v in lazy.values()]
     parts = dict(zip(lazy, _partitions(whole_rows), strict=True))
     given = [k for k, each in enumerate(inputs) if not (each is None or np.isscalar(each))]
     if len({_shuffles(parts[k][0]) if k in parts else frozenset() for k in given}) > 1:
@@ -137,7 +129,7 @@ def _aligned(values: Any, X: Any) -> Any:
     if not isinstance(values, da.Array):
         if np.isscalar(values):
             return da.full(len(X), values, chunks=X.chunks[:1])
-        values = cells_of(values)
+        values = as_labels(values, len(X)) if sp.issparse(values) else cells_of(values)
         check_length(values, len(X))
         return da.from_array(values, (X.chunks[0], *values.shape[1:]))
     if np.isnan(values.shape).any():
@@ -173,7 +165,7 @@ class BlockDataset(Summable):
     def __init__(self, X: Any, y: Any, sample_weight: Any, has_classes: bool) -> None:
         require_y(y)
         header, folder = _header(X), ""
-        self.names = feature_names(header)
+        self.names = features.feature_names(header)
         if not _has_cluster():  # files are far cheaper to read again than their sources
             self._folder = TemporaryDirectory(dir=dask.config.get("temporary_directory", None))
             folder = self._folder.name
@@ -182,13 +174,8 @@ class BlockDataset(Summable):
         X = _in_row_blocks(X)
         y = _aligned(y, X)
         arrays = [X, y] if sample_weight is None else [X, y, _aligned(sample_weight, X)]
-        pieces = [
-            (*piece, None)[:3]
-            for size, *piece in zip(
-                X.chunks[0], *(array.to_delayed().ravel() for array in arrays), strict=True
-            )
-            if size
-        ]
+        sized = zip(X.chunks[0], *(array.to_delayed().ravel() for array in arrays), strict=True)
+        pieces = [(*piece, None)[:3] for size, *piece in sized if size]
         if has_classes:
             labels_in = dask.delayed(lambda labels: distinct(as_labels(labels, len(labels))))
             found = dask.compute(*(labels_in(piece[1]) for piece in pieces))
@@ -210,7 +197,8 @@ class BlockDataset(Summable):
         return self._changed(role=role)
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
-        return self.sum_over_blocks(partial(_whole_block, function, arguments))
+        terms = self._round(partial(_whole_block, function, arguments), self.new_state())
+        return _tree_sum(terms).compute(optimize_graph=False)
 
     def new_state(self) -> list[Any]:
         return [None] * len(self._blocks)
@@ -221,10 +209,6 @@ class BlockDataset(Summable):
         total, *state[:] = dask.persist(_tree_sum(sums), *states, optimize_graph=False)
         return total.compute()
 
-    def sum_over_blocks(self, function: Callable[[Dataset, int], Sum]) -> Sum:
-        terms = self._round(function, range(len(self._blocks)))
-        return _tree_sum(terms).compute(optimize_graph=False)
-
     def _round(self, function: Callable[[Dataset, Any], Any], extras: Iterable[Any]) -> list[Any]:
         return _each(partial(_on_block, function, self.role), self._blocks, extras)
 
@@ -233,9 +217,8 @@ def _each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
     """A lazy `map`. Rounds under one name would look like one big group of root tasks, which Dask
     places without regard to where their blocks are."""
     task, name = dask.delayed(function), f"fastsgd-round-{uuid4().hex}"
-    return [
-        task(*own, dask_key_name=(name, at)) for at, own in enumerate(zip(*arguments, strict=True))
-    ]
+    numbered = enumerate(zip(*arguments, strict=True))
+    return [task(*own, dask_key_name=(name, at)) for at, own in numbered]
 
 
 def _tree_sum(terms: list[Any]) -> Any:
@@ -254,7 +237,7 @@ def _with_state(
 
 
 def _whole_block(
-    function: Callable[..., Sum], arguments: tuple[object, ...], block: Dataset, number: int
+    function: Callable[..., Sum], arguments: tuple[object, ...], block: Dataset, _: None
 ) -> Sum:
     return function(block.examples, block.selection, *arguments)
 
@@ -300,14 +283,6 @@ def map_prediction(estimator: Any, X: Any, finish: object, arguments: tuple[obje
     return X.map_partitions(function, meta=empty)
 
 
-def lazy_accuracy(y: Any, predicted: Any, sample_weight: Any) -> float:
-    require_y(y)
-    predicted, y, weights = _computed_together([predicted, y, sample_weight], cells_of)
-    if np.isnan(predicted.shape).any():  # finding its size would compute it a second time
-        predicted = predicted.persist().compute_chunk_sizes()
-    is_right = predicted == _aligned(y, predicted).reshape(len(predicted))
-    weights = _aligned(1.0 if weights is None else weights, predicted)
-    mean = da.average(is_right, weights=weights)
-    *limits, share = dask.compute(weights.min(), weights.max(), mean)
-    as_weights(np.array(limits), 2)
-    return float(share)
+def gathered(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    """In memory, and row by row in the same order."""
+    return dask.compute(*_computed_together([predicted, y, sample_weight], cells_of))

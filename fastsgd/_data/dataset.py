@@ -11,20 +11,11 @@ from numpy.typing import NDArray
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastsgd._data import sums
+from fastsgd._data import targets as checks
 from fastsgd._data.features import Names, as_rows, feature_names, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns, occupied_columns
 from fastsgd._data.sums import NOTHING, Sum
-from fastsgd._data.targets import (
-    NO_WEIGHTS,
-    Classes,
-    Labels,
-    as_labels,
-    as_targets,
-    as_weights,
-    distinct,
-    require_domain,
-    require_finite_values,
-)
+from fastsgd._data.targets import NO_WEIGHTS, Classes, Labels, as_labels, as_weights, distinct
 from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.duality import row_loss
 from fastsgd._kernels.examples import Examples, Role
@@ -62,7 +53,7 @@ class Summable(ABC):
     is_sparse: bool
     names: Names = None
     classes: Labels | None = None  # the targets are then class numbers
-    class_weights: Floats | None = None
+    class_weights: Any = None  # a line for each target
     columns: Columns = ALL_COLUMNS  # of the caller's X, if the empty ones are left out
     _moments: list[sums.Moments]  # empty until needed, and shared by all views of the same rows
     _target_moments: TargetMoments | None = None
@@ -98,9 +89,8 @@ class Summable(ABC):
 
     @property
     def n_models(self) -> int:
-        if self.classes is None:
-            return self.n_targets
-        return 1 if self.classes.size == 2 else self.classes.size
+        n_classes = 0 if self.classes is None else self.classes.size
+        return n_classes if n_classes > 2 else self.n_targets
 
     @property
     def roles(self) -> list[Role]:
@@ -108,35 +98,36 @@ class Summable(ABC):
         if self.class_weights is None:
             return [Role(target, target) for target in range(self.n_targets)]
         weights = self.class_weights.tolist()
-        if len(weights) == 2:
-            return [Role(0, 0, 1.0, weights[1], weights[0])]
-        return [Role(k, 0, float(k), weight) for k, weight in enumerate(weights)]
+        if len(weights[0]) == 2:
+            return [Role(k, k, 1.0, positive, other) for k, (other, positive) in enumerate(weights)]
+        return [Role(k, 0, float(k), weight) for k, weight in enumerate(weights[0])]
 
     @property
     def groups(self) -> list[list[Role]]:
-        """The models that stand or fall together: all classes, or each target alone."""
-        return [[role] for role in self.roles] if self.classes is None else [self.roles]
+        """The models that stand or fall together: all classes, or each target or label alone."""
+        return [[role] for role in self.roles] if self.n_targets > 1 else [self.roles]
 
     def part(self, role: Role) -> Self:
         return self if self.classes is None and self.n_targets == 1 else self.seen_as(role)
 
-    def set_classes(self, classes: Labels, class_weight: ClassWeight) -> Self:
+    def set_classes(
+        self, classes: Labels, class_weight: ClassWeight, by_weight: bool = False
+    ) -> Self:
+        """ "balanced" counts the rows or, `by_weight`, their sample weights."""
         if classes.size < 2:
-            raise ValueError(
-                f"The number of classes has to be greater than one; got {classes.size} class"
-            )
+            message = f"The number of classes has to be greater than one; got {classes.size} class"
+            raise ValueError(message)
         if class_weight is None:
             weights = np.ones(classes.size)
         elif class_weight == "balanced":
-            weights = self.n_rows / (classes.size * self.total(_count_classes, classes.size))
+            totals = self.total(class_totals, classes.size, by_weight)
+            weights = totals[0].sum() / (classes.size * np.where(totals, totals, np.inf))
         else:
             weights = compute_class_weight(class_weight, classes=classes, y=classes)
             if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-                raise ValueError(
-                    "class_weight must be finite, not negative and not all zero; "
-                    f"got {class_weight}."
-                )
-        self.classes, self.class_weights = classes, weights
+                message = "class_weight must be finite, not negative and not all zero"
+                raise ValueError(f"{message}; got {class_weight}.")
+        self.classes, self.class_weights = classes, weights + np.zeros((self.n_targets, 1))
         return self
 
     def require_domain(self, loss: Loss, parameter: float) -> None:
@@ -150,10 +141,6 @@ class Summable(ABC):
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
         """Without the columns that neither a row nor `also` uses, if they are many and at hand."""
         return self
-
-    def sum_over_blocks(self, function: "Callable[[Dataset, int], Sum]") -> Sum:
-        """For rows that are not at hand: the sum of function(block, its number)."""
-        raise NotImplementedError
 
     @property
     def moments(self) -> sums.Moments:
@@ -190,8 +177,6 @@ class Summable(ABC):
 class Dataset(Summable):
     """Examples in memory, or a subset of them."""
 
-    row_numbers = ALL_ROWS
-
     def __init__(self, rows: Rows, targets: Floats, weights: Floats = NO_WEIGHTS) -> None:
         self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
         self.n_targets = targets.size // rows.n_rows
@@ -202,18 +187,15 @@ class Dataset(Summable):
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         # A block's result may be as long as the weights, which has to be small beside the block.
-        block_entries = max(BLOCK_ENTRIES, 4 * self.n_columns)
+        block_entries = max(BLOCK_ENTRIES, 64 * self.n_columns)
         if self.n_rows * self.row_cost < block_entries:
             return function(self.examples, self.selection, *arguments)
-        parts = [  # they begin on whole vectors, so that no two write to the same one
-            Selection(self.row_numbers, WIDEST * start, min(WIDEST * stop, self.n_rows))
-            for start, stop in blocks(
-                padded(self.n_rows) // WIDEST, WIDEST * self.row_cost, block_entries
-            )
-        ]
-        results = map_threads(
-            lambda part: function(self.examples, part, *arguments), parts, None if threaded else 1
-        )
+        # Parts begin on whole vectors, so that no two write to the same one.
+        cuts = blocks(padded(self.n_rows) // WIDEST, WIDEST * self.row_cost, block_entries)
+        numbers = self.selection.row_numbers
+        parts = [Selection(numbers, WIDEST * a, min(WIDEST * b, self.n_rows)) for a, b in cuts]
+        n_jobs = None if threaded else 1
+        results = map_threads(lambda part: function(self.examples, part, *arguments), parts, n_jobs)
         return reduce(sums.added, results)
 
     def new_state(self) -> Floats:
@@ -242,37 +224,39 @@ class Dataset(Summable):
     def subset(self, row_numbers: NDArray[np.integer] | Floats) -> Self:
         chosen = row_numbers.astype(np.uint32)
         selection = Selection(chosen, 0, chosen.size)
-        return self._changed(
-            row_numbers=chosen, n_rows=chosen.size, selection=selection, _moments=[]
-        )
+        return self._changed(n_rows=chosen.size, selection=selection, _moments=[])
 
     def sample(self, size: float) -> Self:
         if 2 * size > self.n_rows:
             return self
         strata = np.arange(int(size))  # a row from each, at an offset that has no period
         chosen = ((strata + strata * _GOLDEN_RATIO % 1.0) * (self.n_rows / strata.size)).astype(int)
-        return self.subset(self.row_numbers[chosen] if self.row_numbers.size else chosen)
+        own = self.selection.row_numbers
+        return self.subset(own[chosen] if own.size else chosen)
 
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
         rows, columns = occupied_columns(self.examples.rows, also)
         if not columns.size:
             return self
         require_finite(self.examples.rows)  # while columns still have their own numbers
-        examples = self.examples._replace(rows=rows)
-        return self._changed(
-            examples=examples, n_columns=rows.n_columns, columns=columns, _moments=[]
-        )
+        examples, size = self.examples._replace(rows=rows), rows.n_columns
+        return self._changed(examples=examples, n_columns=size, columns=columns, _moments=[])
 
 
 def _check_domain(examples: Examples, selection: Selection, loss: str, parameter: float) -> int:
     targets = examples.targets[selection.start * examples.stride : selection.stop * examples.stride]
-    require_domain(targets, LOSSES[CODES[loss]], parameter)
+    checks.require_domain(targets, LOSSES[CODES[loss]], parameter)
     return 0
 
 
-def _count_classes(examples: Examples, selection: Selection, n_classes: int) -> NDArray[np.intp]:
-    numbers = sums.targets_and_weights(examples, selection)[0].astype(np.intp)
-    return np.bincount(numbers, minlength=n_classes)
+def class_totals(examples: Examples, selection: Selection, size: int, by_weight: bool) -> Floats:
+    """The count or the weight of each class's rows, with a line for each target."""
+    totals = []
+    for target in range(examples.stride):
+        own = examples._replace(role=Role(0, target))
+        numbers, weights = sums.targets_and_weights(own, selection)
+        totals.append(np.bincount(numbers.astype(np.intp), weights if by_weight else None, size))
+    return np.array(totals, float)
 
 
 def in_memory(
@@ -283,11 +267,11 @@ def in_memory(
     if (names := feature_names(X)) is not None:
         require_finite(rows, names)
     if classes is False:
-        targets = require_finite_values(as_targets(y, rows.n_rows), "y")
+        targets = checks.require_finite_values(checks.as_targets(y, rows.n_rows), "y")
     else:
         y = as_labels(y, rows.n_rows)
         labels = distinct(y) if classes is True else classes
-        targets = Classes(labels).numbers(y, rows.n_rows)
+        targets = Classes(labels, y.ndim > 1).numbers(y, rows.n_rows)
     data = Dataset(rows, targets, as_weights(sample_weight, rows.n_rows, may_be_weightless))
     data.names, data.classes = names, labels
     return data

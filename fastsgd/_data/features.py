@@ -1,11 +1,8 @@
 """X."""
 
 import os
-import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import date, time, timedelta
-from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -17,19 +14,10 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from fastsgd._data.sparse import as_sparse_rows
-from fastsgd._data.views import (
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    cells_of,
-    new_tuple,
-    read_only,
-    with_nan_for_nat,
-)
-from fastsgd._kernels.layout import transpose
+from fastsgd._data.views import FLOAT32, FLOAT64, FLOATS, cells_of, new_tuple, with_nan_for_nat
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows
 from fastsgd._simd.types import AnyFloats
-from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
+from fastsgd._threads import BLOCK_ENTRIES, blocks
 from fastsgd.exceptions import InvalidParameterError
 
 Names = NDArray[np.object_] | None
@@ -55,9 +43,8 @@ def refuse_dask(X: Any) -> None:
 def column_labels(X: Any) -> list[object]:
     """Those of a frame, and otherwise none."""
     if hasattr(type(X), "collect_schema") and not hasattr(type(X), "shape"):
-        raise InvalidParameterError(
-            "X is a lazy frame. Call collect() once, and take both X and y from the result."
-        )
+        message = "X is a lazy frame. Call collect() once, and take both X and y from the result."
+        raise InvalidParameterError(message)
     labels = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", [])
     return labels.tolist() if hasattr(labels, "tolist") else list(labels)
 
@@ -65,11 +52,8 @@ def column_labels(X: Any) -> list[object]:
 def feature_names(X: Any) -> Names:
     if not hasattr(type(X), "columns"):
         return None
-    if (
-        (labels := column_labels(X))
-        and set(map(type, labels)) == {str}
-        and len({*labels}) == len(labels)
-    ):
+    labels = column_labels(X)
+    if set(map(type, labels)) == {str} and len({*labels}) == len(labels):
         return np.array(labels, dtype=object)
     recorder = BaseEstimator()  # scikit-learn words the complaint, if there is one
     validate_data(recorder, X, skip_check_array=True)
@@ -113,9 +97,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
     for size, unit in zip(shape, ("sample(s)", "feature(s)"), strict=True):
         if size == 0:
-            raise ValueError(
-                f"Found array with 0 {unit} (shape={shape}) while a minimum of 1 is required."
-            )
+            message = f"Found array with 0 {unit} (shape={shape}) while a minimum of 1 is required."
+            raise ValueError(message)
         if size > SIZE_LIMIT:
             raise ValueError(f"X has {size} {unit}, and the limit is {SIZE_LIMIT}.")
 
@@ -179,10 +162,6 @@ def _as_floats(X: Any) -> AnyFloats:
             f"X is a {type(X).__name__}, not a table. To learn from files or a stream, pass a Dask "
             "DataFrame to fit, or one chunk at a time to partial_fit."
         )
-    if type(X) is list and X and type(X[0]) in (list, tuple):
-        with suppress(TypeError, struct.error):  # three times quicker than NumPy
-            packed = bytearray().join(starmap(struct.Struct(f"{len(X[0])}d").pack, X))
-            return np.ndarray((len(X), len(X[0])), FLOAT64, packed)
     is_masked = type(X) is not ndarray and np.ma.is_masked(X)
     cells = np.where(X.mask, np.nan, X.data) if is_masked else np.asarray(X)
     check_shape(cells.shape)
@@ -201,10 +180,10 @@ def _to_floats(cells: NDArray[Any]) -> AnyFloats:
 
 
 def _in_row_order(matrix: AnyFloats) -> AnyFloats:
-    if not matrix.flags.f_contiguous:
-        return np.ascontiguousarray(matrix)
-    columns, rows = read_only(matrix.T), np.empty(matrix.shape, matrix.dtype)
-    list(map_threads(lambda block: transpose(columns, rows, *block), blocks(*matrix.shape)))
+    """In tiles that stay in the cache."""
+    rows, width = np.empty(matrix.shape, matrix.dtype), matrix[0].size
+    for start, stop in blocks(len(rows), width, max(_SMALL_ENTRIES, 64 * width)):
+        rows[start:stop] = matrix[start:stop]
     return rows
 
 

@@ -7,23 +7,16 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple, read_only
-from fastsgd._kernels.layout import (
-    Structure,
-    gather_columns,
-    has_duplicates,
-    mark_columns,
-    rank_columns,
-    scan_structure,
-)
-from fastsgd._kernels.rows import DenseRows, Rows, SparseRows
+from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple
+from fastsgd._kernels.layout import Structure, has_duplicates, scan_structure
+from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.types import AnyFloats
 
 Columns = NDArray[np.intp]
 
 ALL_COLUMNS: Columns = np.empty(0, np.intp)
-_FEWEST_TO_LEAVE_OUT = 4096
+_FEWEST_TO_LEAVE_OUT, _COLUMNS_A_SEARCH = 4096, 512  # a binary search costs as much as so many
 _UNSORTED = Structure.unsorted.value
 _FAULTS = {
     Structure.bad_pointers: "indptr must have {lines} + 1 values that start at 0 and never fall",
@@ -70,11 +63,8 @@ def _checked_structure(
 ) -> tuple[SparseRows, bool]:
     """The lines of a compressed matrix, and whether the indices of each rise."""
     indices, starts = X.indices, X.indptr
-    if not (
-        indices.ndim == starts.ndim == 1
-        and indices.dtype.kind in "iu"
-        and starts.dtype.kind in "iu"
-    ):
+    are_integers = indices.dtype.kind in "iu" and starts.dtype.kind in "iu"
+    if not (are_integers and indices.ndim == starts.ndim == 1):
         raise _malformed(X, "indices and indptr must be 1-D arrays of integers")
     if X.data.ndim != (3 if X.format == "bsr" else 1):
         raise _malformed(X, "data has the wrong number of dimensions")
@@ -115,32 +105,15 @@ def occupied_columns(
     """
     if rows.n_columns < _FEWEST_TO_LEAVE_OUT or not isinstance(rows, SparseRows):
         return rows, ALL_COLUMNS
-    marks, dtype = np.zeros(rows.n_columns // 64 + 1, np.uint64), rows.columns.dtype
+    is_used = np.zeros(rows.n_columns, bool)
     # The first column is always kept, so that an empty result cannot be taken for all columns.
-    groups = read_only(np.append(also, 0).astype(dtype)), read_only(rows.columns)
-    for columns in groups:
-        mark_columns(columns, marks)
-    counts = np.bitwise_count(marks)
-    so_far = counts.cumsum(dtype=np.uint32)
-    if so_far[-1] > rows.n_columns // 2:
+    is_used[rows.columns] = is_used[also] = is_used[0] = True
+    if (distinct := is_used.nonzero()[0]).size > rows.n_columns // 2:
         return rows, ALL_COLUMNS
-    distinct, before = np.empty(so_far[-1], np.intp), so_far - counts
-    for columns in groups:
-        rank_columns(columns, marks, before, ranks := np.empty_like(columns), distinct)
+    if rows.columns.size < rows.n_columns // _COLUMNS_A_SEARCH:
+        ranks = distinct.searchsorted(rows.columns).astype(rows.columns.dtype)
+    else:
+        table = np.empty(rows.n_columns, rows.columns.dtype)
+        table[distinct] = np.arange(distinct.size)
+        ranks = table.take(rows.columns)
     return rows._replace(columns=ranks, n_columns=distinct.size + spare), distinct
-
-
-def weights_at(rows: Rows, coefs: sp.csr_matrix) -> tuple[Rows, AnyFloats]:
-    """The rows and sparse `coefs`, the latter made dense, on just the columns that matter."""
-    weights = as_sparse_rows(coefs)
-    narrow, columns = occupied_columns(rows if isinstance(rows, SparseRows) else weights)
-    if not columns.size:
-        return rows, as_table(weights).toarray()
-    if not isinstance(rows, SparseRows):
-        values = as_table(rows).take(columns, axis=1)
-        narrow = DenseRows(values.ravel(), *values.shape)
-    dense = np.zeros((weights.n_rows, columns.size), weights.dtype)
-    slots = np.zeros(rows.n_columns, np.int32)
-    slots[columns] = np.arange(1, columns.size + 1)
-    gather_columns(weights, slots, dense)
-    return narrow, dense

@@ -3,15 +3,14 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastsgd._data.views import flat, read_only
+from fastsgd._data.views import FLOAT64, new_tuple, read_only
 from fastsgd._kernels.batch import passes, scans
+from fastsgd._kernels.batch.products import Matrix
 from fastsgd._kernels.batch.scans import Selection
-from fastsgd._kernels.batch.scores import fill_winners
 from fastsgd._kernels.duality import RowLoss, Smoothing
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.rows import DenseRows, Rows, padded
@@ -22,7 +21,6 @@ from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST
 from fastsgd._threads import blocks
 
 _DENSE_BLOCK_ENTRIES = 2**17
-_FEWEST_ROWS_FOR_KERNEL = 200  # NumPy's argmax starts sooner, but is slow along short lines
 
 Sum = TypeVar("Sum")
 ThetaList = Sequence[Floats] | Floats
@@ -33,13 +31,15 @@ _SCORERS: dict[int, Callable[..., float]] = {}
 
 def inner(first: Floats, second: Floats) -> float:
     """On long vectors BLAS would start threads, whose number would show in the result."""
-    return float(first.dot(second) if first.size < 8192 else np.einsum("i,i", first, second))
+    if first.size < 8192:
+        return float(np.vdot(first, second))
+    return float(np.einsum("i,i" if first.ndim == 1 else "ij,ij", first, second))
 
 
 def added(first: Sum, second: Sum) -> Sum:
     """Plain records of sums are added field by field."""
-    if isinstance(first, PrimalSums | DualSums):
-        return type(first)(*map(operator.add, first, second))  # type: ignore[call-overload]
+    if isinstance(first, tuple) and not isinstance(first, Moments):
+        return new_tuple(type(first), map(operator.add, first, second))  # type: ignore[call-overload]
     return operator.add(first, second)
 
 
@@ -63,6 +63,10 @@ class PrimalSums(NamedTuple):
     hessian: Floats
 
 
+def waiting_size(side: int) -> int:
+    return WIDEST + scans.ROWS_AT_ONCE * side
+
+
 def primal_sums(
     examples: Examples,
     selection: Selection,
@@ -77,7 +81,7 @@ def primal_sums(
 ) -> PrimalSums:
     """`theta` may be an intercept alone. With padded `shift`, the Hessian is taken as well."""
     side = shift.size
-    scratch = (aligned_zeros if side else np.empty)(passes.SCRATCH + scans.ROWS_AT_ONCE * side)
+    scratch = (aligned_zeros if side else np.zeros)(passes.SCRATCH + waiting_size(side))
     gradient = np.zeros(theta.size + WIDEST) if with_gradient else NOTHING
     hessian = np.zeros(side * side) if side else NOTHING
     inputs = selection, state, loss, theta, smoothing, threshold, shift
@@ -94,24 +98,18 @@ class DualSums(NamedTuple):
     loss: float
     slope: float
     tangent: float  # L(z, u)
-    positive: float  # of the u above zero
+    positive: Any  # of the u above zero; under softmax, by the row's class and by that of u
     negative: float  # of the -u above zero
     gradient: Floats  # u x
     magnitudes: Floats  # |u x|
 
 
 def dual_sums(
-    examples: Examples,
-    selection: Selection,
-    state: Floats,
-    loss: RowLoss,
-    step: Floats,
-    factors: tuple[float, float],
+    examples: Examples, part: Selection, state: Floats, loss: RowLoss, step: Floats, factors: Any
 ) -> DualSums:
     vectors, scratch = np.zeros((2, step.size + WIDEST)), np.empty(passes.SCRATCH)
-    sums = run(
-        passes.dual_sums, examples, selection, state, loss, step, *factors, scratch, *vectors
-    )
+    inputs = part, state, loss, step, np.full(2, factors)
+    sums = run(passes.dual_sums, examples, *inputs, scratch, *vectors)
     return DualSums(*sums, *vectors[:, : step.size - 1])
 
 
@@ -124,9 +122,32 @@ def hessian_product(
     return product[: vector.size]
 
 
-def run(kernel: Callable[..., Sum], examples: Examples, *arguments: object) -> Sum:
-    """Call a kernel whose other arguments always have the same types."""
-    return entry_point(kernel, examples.rows.kind, examples, *arguments)(examples, *arguments)
+def run(kernel: Callable[..., Sum], examples: Examples, *arguments: object, kind: int = 0) -> Sum:
+    """Call a kernel whose other arguments always have the same types, for each `kind`."""
+    entry = entry_point(kernel, (examples.rows.kind, kind), examples, *arguments)
+    return entry(examples, *arguments)
+
+
+def line_size(rows: Rows) -> int:
+    """Of a buffer for a dense row, in whole vectors of float32."""
+    return 2 * padded(rows.n_columns // 2 + 1) * (type(rows) is DenseRows)
+
+
+def new_matrix(rows: Rows, n_models: int, dtype: Any = FLOAT64) -> tuple[Matrix, Any]:
+    """Zeros, and a view of the weights with a line for each model, and room for its intercept."""
+    size = n_models * (side := line_size(rows) or rows.n_columns + 1)
+    weights = aligned_zeros(size * dtype.itemsize // 8 + WIDEST).view(dtype)
+    thetas = weights[:size].reshape(n_models, side, order="C" if line_size(rows) else "F")
+    return Matrix(weights, np.zeros(n_models)), thetas[:, : rows.n_columns + 1]
+
+
+def matrix_of(rows: Rows, thetas: Floats) -> Matrix:
+    """They may be intercepts alone. For sparse rows, column-major weights are not copied."""
+    if not (line_size(rows) and thetas[:, :-1].size):
+        return Matrix(thetas[:, :-1].T.ravel(), thetas[:, -1].copy())
+    matrix, lines = new_matrix(rows, len(thetas))
+    lines[:, :-1], matrix.intercepts[:] = thetas[:, :-1], thetas[:, -1]
+    return matrix
 
 
 def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Floats, Floats]:
@@ -149,20 +170,14 @@ def quantile(values: Floats, weights: Floats, share: float) -> float:
 
 
 def score_rows(
-    rows: Rows,
-    row_numbers: NDArray[np.uint32],
-    start: int,
-    stop: int,
-    coefs: AnyFloats,
-    intercepts: AnyFloats,
-    out: Floats,
+    rows: Rows, part: Selection, coefs: AnyFloats, intercepts: AnyFloats, out: Floats
 ) -> bool:
     """Fill the flat `out` with the scores under the flat `coefs`. False if any is not finite."""
     kind = rows.kind * 16 + coefs.itemsize
     if kind not in _SCORERS:
-        arguments = rows, row_numbers, 0, 0, read_only(coefs), read_only(intercepts), out
+        arguments = rows, part, read_only(coefs), read_only(intercepts), out
         _SCORERS[kind] = entry_point(scans.predict_rows, kind, *arguments)
-    return _SCORERS[kind](rows, row_numbers, start, stop, coefs, intercepts, out) == 0
+    return _SCORERS[kind](rows, part, coefs, intercepts, out) == 0
 
 
 def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
@@ -172,20 +187,8 @@ def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
     for first in range(0, len(thetas), at_once):
         some = np.array([thetas[k] for k in range(first, min(first + at_once, len(thetas)))])
         parts.append(np.empty((n_rows, len(some))))
-        score_rows(rows, *selection, some[:, :-1].ravel(), some[:, -1].copy(), parts[-1].ravel())
+        score_rows(rows, selection, some[:, :-1].ravel(), some[:, -1].copy(), parts[-1].ravel())
     return parts[0] if len(parts) == 1 else np.hstack(parts)
-
-
-def winning_class(scores: AnyFloats) -> NDArray[np.intp]:
-    """The class number for each line of scores; a single score is that of class 1."""
-    n_rows, n_models = scores.shape
-    if n_models == 1:
-        return (scores[:, 0] > 0).astype(np.intp)
-    if n_rows < _FEWEST_ROWS_FOR_KERNEL:
-        return scores.argmax(1)
-    arguments = flat(scores), n_models, (winners := np.empty(n_rows, np.intp))
-    entry_point(fill_winners, None, *arguments)(*arguments)
-    return winners
 
 
 def dense_blocks(
@@ -205,9 +208,8 @@ def dense_blocks(
 def as_dense_rows(rows: Rows) -> DenseRows:
     size = rows.n_rows * rows.n_columns
     block = np.empty(size + COLUMNS_AT_ONCE)
-    scans.copy_rows(
-        rows, Selection(np.empty(0, np.uint32), 0, rows.n_rows), np.zeros(rows.n_columns), block
-    )
+    everything = Selection(np.empty(0, np.uint32), 0, rows.n_rows)
+    scans.copy_rows(rows, everything, np.zeros(rows.n_columns), block)
     return DenseRows(block[:size], rows.n_rows, rows.n_columns)
 
 

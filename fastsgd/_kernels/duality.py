@@ -65,7 +65,7 @@ def _tangent(loss: RowLoss, target: Real, score: Real, slope: Real) -> Real:
 
 
 @inline
-def proximal_slope(loss: RowLoss, target: Real, score: Real, centre: Real, mu: float) -> Real:
+def proximal_slope(loss: RowLoss, target: Real, score: Real, centre: Real, mu: Real) -> Real:
     """The u that maximises L(z, u) - mu (u - centre)² / 2, for a piecewise loss."""
     low, high = _slope_range(loss, target)
     error = score - target + mu * centre

@@ -9,7 +9,7 @@ from fastsgd._kernels.rows import Rows, prefetch_range
 from fastsgd._simd.jit import holds_inputs, inline
 from fastsgd._simd.loads import item, load_up_to, prefetch
 from fastsgd._simd.types import Real
-from fastsgd._simd.vectors import filled, width
+from fastsgd._simd.vectors import anywhere, filled, where, width
 
 NO_CLASS = -1.0
 
@@ -39,16 +39,23 @@ class Examples(NamedTuple):
 
 
 @inline
+def stored_targets(examples: Examples, row: int, skipped: int, lanes: Real) -> Real:
+    """Numbers or class numbers. Several columns, less some `skipped`, go in a lane each."""
+    if examples.stride == 1:
+        return filled(lanes, item(examples.targets, row))
+    at = row * examples.stride + examples.role.first + skipped
+    return load_up_to(examples.targets, at, examples.targets.size - at, lanes)
+
+
+@inline
 def target_and_weight(examples: Examples, row: int, lanes: Real) -> tuple[Real, float]:
+    """Labels that share a pass have no class weights."""
     weight, role = item(examples.weights, row) if examples.weights.size else 1.0, examples.role
-    at = row * examples.stride + examples.role.first
-    if role.positive != NO_CLASS:
-        is_positive = item(examples.targets, at) == role.positive
-        weight *= role.positive_weight if is_positive else role.negative_weight
-        return filled(lanes, 1.0 if is_positive else -1.0), weight
-    if examples.stride > 1:
-        return load_up_to(examples.targets, at, examples.targets.size - at, lanes), weight
-    return filled(lanes, item(examples.targets, at)), weight
+    target = stored_targets(examples, row, 0, lanes)
+    if role.positive == NO_CLASS:
+        return target, weight
+    weight *= role.negative_weight if anywhere(target != role.positive) else role.positive_weight
+    return where(target != role.positive, -1.0, 1.0), weight
 
 
 @inline

@@ -6,20 +6,12 @@ Class targets are -1 and +1.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline
 from fastsgd._simd.types import Real
-from fastsgd._simd.vectors import (
-    anywhere,
-    clip,
-    filled,
-    maximum,
-    minimum,
-    usually,
-    where,
-)
+from fastsgd._simd.vectors import anywhere, clip, filled, maximum, minimum, usually, where
 
 UNBOUNDED = 1e300  # unlike infinity, it can be multiplied by zero
 NO_COUNTS = 1e-10  # the mean that a log link predicts where every target is zero
@@ -49,16 +41,20 @@ class Loss(NamedTuple):
     is_in_sklearn: bool = True  # whether scikit-learn's SGD has it, and so a run to match
     # Where `score` is not R²: the D² in `sklearn.metrics`, and its keyword for the parameter.
     d2_score: tuple[str, str] | None = None
-    solved_as: int | None = None  # for a loss whose own optimum is useless
+    solved_as: int | None = None  # what stands for it, in one model
 
 
 LOSSES: list[Loss] = []
 """Indexed by the codes that kernels know the losses by."""
 
 
-def _code(loss: Loss) -> int:
-    LOSSES.append(loss)
+def _code(*fields: Any, **others: Any) -> int:
+    LOSSES.append(Loss(*fields, **others))
     return len(LOSSES) - 1
+
+
+def _variant(code: int, **changes: Any) -> int:
+    return _code(*LOSSES[code]._replace(**changes))
 
 
 def _log_odds(mean: float) -> float:
@@ -69,35 +65,30 @@ def _logarithm(mean: float) -> float:
     return math.log(mean or NO_COUNTS)
 
 
-SQUARED_ERROR = _code(
-    Loss("squared_error", lambda _: Conjugate(-UNBOUNDED, UNBOUNDED, 1.0), is_quadratic=True)
-)
-HUBER = _code(Loss("huber", lambda limit: Conjugate(-limit, limit, 1.0), has_corner=True))
-INSENSITIVE = _code(
-    Loss("epsilon_insensitive", partial(Conjugate, -1.0, 1.0, 0.0), has_corner=True)
-)
-_SQUARED = partial(Conjugate, -UNBOUNDED, UNBOUNDED, 0.5)
-SQUARED_INSENSITIVE = _code(Loss("squared_epsilon_insensitive", _SQUARED, curvature=2.0))
-_HINGE = Loss("hinge", lambda _: Conjugate(-1.0, 0.0), True, has_corner=True)
-HINGE = _code(_HINGE)
-PERCEPTRON = _code(_HINGE._replace(name="perceptron", conjugate=None, solved_as=HINGE))
-SQUARED_HINGE = _code(Loss("squared_hinge", lambda _: Conjugate(-UNBOUNDED, 0.0, 0.5), True, 2.0))
+_UNLIMITED = partial(Conjugate, -UNBOUNDED, UNBOUNDED)
+SQUARED_ERROR = _code("squared_error", lambda _: _UNLIMITED(1.0), is_quadratic=True)
+HUBER = _code("huber", lambda limit: Conjugate(-limit, limit, 1.0), has_corner=True)
+INSENSITIVE = _code("epsilon_insensitive", partial(Conjugate, -1.0, 1.0, 0.0), has_corner=True)
+SQUARED_INSENSITIVE = _code("squared_epsilon_insensitive", partial(_UNLIMITED, 0.5), curvature=2.0)
+HINGE = _code("hinge", lambda _: Conjugate(-1.0, 0.0), True, has_corner=True)
+PERCEPTRON = _variant(HINGE, name="perceptron", conjugate=None, solved_as=HINGE)
+SQUARED_HINGE = _code("squared_hinge", lambda _: Conjugate(-UNBOUNDED, 0.0, 0.5), True, 2.0)
 MODIFIED_HUBER = _code(
-    Loss("modified_huber", lambda _: Conjugate(-4.0, 0.0, 0.5), True, 2.0, has_probabilities=True)
+    "modified_huber", lambda _: Conjugate(-4.0, 0.0, 0.5), True, 2.0, has_probabilities=True
 )
-LOG_LOSS = _code(Loss("log_loss", None, True, 0.25, link=_log_odds, has_probabilities=True))
+LOG_LOSS = _code("log_loss", None, True, 0.25, link=_log_odds, has_probabilities=True)
+# Of all classes together. For two it is the log loss.
+SOFTMAX = _variant(LOG_LOSS, name="softmax", is_in_sklearn=False, solved_as=LOG_LOSS)
 
 QUANTILE = _code(
-    Loss(
-        "quantile",
-        lambda quantile: Conjugate(-quantile, 1 - quantile),
-        has_corner=True,
-        parameter="quantile",
-        is_in_sklearn=False,
-        d2_score=("d2_pinball_score", "alpha"),
-    )
+    "quantile",
+    lambda quantile: Conjugate(-quantile, 1 - quantile),
+    has_corner=True,
+    parameter="quantile",
+    is_in_sklearn=False,
+    d2_score=("d2_pinball_score", "alpha"),
 )
-_TWEEDIE = Loss(
+TWEEDIE = _code(
     "tweedie",
     None,
     curvature=math.inf,
@@ -107,9 +98,8 @@ _TWEEDIE = Loss(
     has_log_link=True,
     d2_score=("d2_tweedie_score", "power"),
 )
-TWEEDIE = _code(_TWEEDIE)
-POISSON = _code(_TWEEDIE._replace(name="poisson", parameter=1.0))
-GAMMA = _code(_TWEEDIE._replace(name="gamma", parameter=2.0))
+POISSON = _variant(TWEEDIE, name="poisson", parameter=1.0)
+GAMMA = _variant(TWEEDIE, name="gamma", parameter=2.0)
 
 CODES = {loss.name: code for code, loss in enumerate(LOSSES)}
 
@@ -162,7 +152,7 @@ def loss_terms(loss: int, parameter: Real, target: Real, prediction: Real) -> tu
         return 0.5 * error * error, error
     if loss == HUBER:
         return _huber(error, parameter * one, 1.0)
-    if loss == LOG_LOSS:
+    if loss == LOG_LOSS or loss == SOFTMAX:
         return logistic_terms(target * one, prediction * one)[:2]
     if loss == QUANTILE:
         slope = where(error > 0.0, 1.0, 0.0) - parameter

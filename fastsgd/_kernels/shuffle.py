@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.sgd.state import Pass
-from fastsgd._simd.foreign import call_for_uint32
 from fastsgd._simd.jit import inline, kernel_with_gil
-from fastsgd._simd.loads import item
+from fastsgd._simd.loads import call_for_uint32, item
 from fastsgd._simd.vectors import opaque
 
 RowNumbers = NDArray[np.uint32]
@@ -107,19 +106,3 @@ _permute_now = kernel_with_gil(_permute)
 def permutation(n_rows: int, seed: int) -> RowNumbers:
     _permute_now(numbers := np.zeros(HEADER + n_rows, np.uint32), n_rows, seed)
     return numbers[HEADER:]
-
-
-@kernel_with_gil
-def seeded_word(seed: int, index: int) -> int:
-    """An early output of NumPy's Mersenne Twister for this seed, without its 624 words of state."""
-    word = here = following = seed
-    for position in range(1, index + 398):
-        word = (1812433253 * (word ^ (word >> 30)) + position) & 0xFFFFFFFF
-        here = word if position == index else here
-        following = word if position == index + 1 else following
-    joined = (here & 0x80000000) | (following & 0x7FFFFFFF)
-    word ^= (joined >> 1) ^ (0x9908B0DF * (joined & 1))
-    word ^= word >> 11
-    word ^= (word << 7) & 0x9D2C5680
-    word ^= (word << 15) & 0xEFC60000
-    return word ^ (word >> 18)

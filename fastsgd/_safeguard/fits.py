@@ -16,14 +16,13 @@ from fastsgd._safeguard.held_out import Candidate, predicts_better
 from fastsgd._safeguard.penalty import Penalty, fitted_penalty
 from fastsgd._safeguard.ranking import accuracy_and_gini, is_rank_only
 from fastsgd._safeguard.thresholds import Choices
-from fastsgd._solvers.models import assign, can_hold, thetas_of
+from fastsgd._solvers.models import Result, Run, assign, can_hold, thetas_of
 from fastsgd._solvers.optimum import ROUGH, Problem, Solution
-from fastsgd._solvers.runs import Result, Run
 
 
 class Verdict(NamedTuple):
     solution: Solution
-    is_rescue: bool = True  # and not an optimum that was asked for, or an approximate run's finish
+    is_rescue: bool = True  # and not an optimum that was asked for
     penalty: Penalty | None = None  # if not the problem's own
 
 
@@ -42,19 +41,19 @@ def guard(result: Result, choices: Choices) -> None:
         # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
         if not (is_finished(own, choices) or any([run.overshot or run.is_ruined for run in own])):
             continue
-        thetas = thetas_of(models, roles, data.columns)
+        thetas: ThetaList = [] if own[0].certificate else thetas_of(models, roles, data.columns)
         plain = Candidate(thetas, own[0].step_sum, any([r.overshot for r in own]), plan.held_out)
         try:
-            problem = Problem(data, [run.certificate.objective for run in own if run.certificate])
-            if not problem.objectives:
-                problem = Problem.of(data, roles, settings, models.intercepts)
+            problem = Problem.of(data, roles, settings, models.intercepts)
             if not (verdict := _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)):
                 continue
-            for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=True):
+            if not verdict.is_rescue:
+                continue
+            for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
                 if not can_hold(models, proof.theta):
                     raise FloatingPointError
                 assign(models, k, data.columns, proof.theta)
-                runs[k] = runs[k]._replace(certificate=proof, is_rescued=verdict.is_rescue)
+                runs[k] = runs[k]._replace(certificate=proof, is_rescued=True)
         except FloatingPointError:
             raise notices.overflow_error(own) from None
         remedy = notices.repenalised(verdict.penalty) if verdict.penalty else remedy
@@ -66,9 +65,7 @@ def guard(result: Result, choices: Choices) -> None:
 
 def is_finished(runs: Sequence[Run], choices: Choices) -> bool:
     """Whether the library, not the caller, said that it was enough."""
-    return choices.has_default_steps or any(
-        run.status == Status.converged or run.is_approximate for run in runs
-    )
+    return choices.has_default_steps or any(run.status == Status.converged for run in runs)
 
 
 def _review(
@@ -81,9 +78,6 @@ def _review(
         verdict = Verdict(Solution([run.certificate for run in runs if run.certificate]), False)
     elif any([run.is_ruined for run in runs]):
         verdict = Verdict(_optimum(problem))
-    elif runs[0].is_approximate:  # it has no result to preserve
-        best = problem.solve(plain.thetas, slack=ROUGH)
-        verdict = Verdict(best, _falls_short(problem, plain, best, limits.SHORTFALL))
     else:
         sample = problem.sample()
         # A classifier's first steps always overshoot, and under a log link no step is sure not to.
@@ -119,9 +113,7 @@ def _better_model(
     if scores is not None:
         if scores.min() >= 1 - limit:
             return None
-        if (
-            sample.is_ill_conditioned
-        ):  # the penalty is then light, and log loss orders the rows as well
+        if sample.is_ill_conditioned:  # the penalty is then light, and log loss ranks rows as well
             smooth = [each.with_loss(LOG_LOSS) for each in sample.objectives]
             if looks_no_better(sample._replace(objectives=smooth).solve(slack=slack)):
                 return None
@@ -167,11 +159,9 @@ def _with_fitted_penalty(
         return None
     limit = _tolerated(fitted, best.value) if verdict else limit
     needed = limits.CONVICTED * limit * problem.scale
-    if _falls_short(fitted, rival, best, limit) and predicts_better(
-        fitted, best.thetas, problem, rival, needed
-    ):
-        return Verdict(best, penalty=penalty)
-    return None
+    is_short = _falls_short(fitted, rival, best, limit)
+    is_better = is_short and predicts_better(fitted, best.thetas, problem, rival, needed)
+    return Verdict(best, penalty=penalty) if is_better else None
 
 
 def _under(problem: Problem, solution: Solution) -> tuple[float, float]:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.sums import ThetaList
 from fastsgd._simd.types import Floats
+from fastsgd._solvers.models import NONE_HELD_OUT
 from fastsgd._solvers.optimum import ROUGH, Problem
-from fastsgd._solvers.runs import NONE_HELD_OUT
 
 _FOLDS = 5
 _OPTIMISM = 2.5  # times columns / spare rows; theory says 2 for least squares on tame rows
@@ -55,17 +55,16 @@ def predicts_better(
 
 def _chance_gain(problem: Problem) -> float:
     """The most that fitting noise could gain."""
-    targets = [objective.data.target_moments for objective in problem.objectives]
-    n_rows, n_columns = targets[0].effective_rows, problem.data.n_columns
+    objectives, n_columns = problem.objectives, problem.data.n_columns
+    n_rows = objectives[0].data.target_moments.effective_rows
     if problem.data.classes is not None:  # a rare class has that many fewer
-        n_rows *= sum(each.variance for each in targets) / len(targets)
+        n_rows *= sum(each.target_variance for each in objectives) / len(objectives)
     return _OPTIMISM * n_columns / (n_rows - n_columns) if n_rows > n_columns else math.inf
 
 
 def _row_losses(problem: Problem, thetas: ThetaList) -> Floats:
-    return np.sum(
-        [o.row_losses(theta) for o, theta in zip(problem.objectives, thetas, strict=True)], 0
-    )
+    pairs = zip(problem.objectives, thetas, strict=True)
+    return np.sum([objective.row_losses(theta) for objective, theta in pairs], axis=0)
 
 
 def _cross_validate(

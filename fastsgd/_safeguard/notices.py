@@ -7,7 +7,7 @@ import numpy as np
 from fastsgd._data.dataset import Summable
 from fastsgd._safeguard.penalty import Penalty
 from fastsgd._safeguard.thresholds import DEFAULT_ALPHA
-from fastsgd._solvers.runs import Run
+from fastsgd._solvers.models import Run
 from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 

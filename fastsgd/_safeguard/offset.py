@@ -12,8 +12,7 @@ from fastsgd._data.dataset import Dataset
 from fastsgd._safeguard import notices
 from fastsgd._safeguard.fits import is_finished
 from fastsgd._safeguard.thresholds import MISSED_NU, Choices
-from fastsgd._solvers.models import assign, thetas_of
-from fastsgd._solvers.runs import Result
+from fastsgd._solvers.models import Result, assign, thetas_of
 
 
 def guard_offset(result: Result, choices: Choices) -> None:

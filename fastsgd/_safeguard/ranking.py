@@ -31,8 +31,9 @@ def _counts(
     """Two lines: the weight of correct rows and each model's lead in pairs, over their totals."""
     scores = sums.predictions(examples.rows, selection, thetas)
     classes, weights = sums.targets_and_weights(examples, selection)
-    weights *= class_weights[classes.astype(np.intp)]
-    pairs = [(weights[sums.winning_class(scores) == classes].sum(), weights.sum())]
+    weights *= class_weights[examples.role.first, classes.astype(np.intp)]
+    predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
+    pairs = [(weights[predicted == classes].sum(), weights.sum())]
     for positive, own in enumerate(scores.T.copy(), scores.shape[1] == 1):
         pairs.append(count_pairs(own, own.argsort(), classes, weights, float(positive)))
     return np.array(pairs).T

@@ -38,9 +38,8 @@ def guarded(settings: Settings, choices: Choices, has_classes: bool) -> Settings
 def online_settings(settings: Settings, choices: Choices) -> Settings:
     """Defaults presume data of unit size, so only what the caller chose carries over."""
     follows_schedule = not choices.has_default_steps and settings.average_from == math.inf
-    return settings._replace(
-        rate=settings.rate * follows_schedule, l2=settings.l2 * (not choices.has_default_alpha)
-    )
+    l2 = settings.l2 * (not choices.has_default_alpha)
+    return settings._replace(rate=settings.rate * follows_schedule, l2=l2)
 
 
 class Rival(NamedTuple):
@@ -74,13 +73,8 @@ class Monitor:
         floor = limits.FEWEST_ERRORS * (1 - RECENT) * has_classes
         for measure in "loss", "errors":
             own = (plain[f"recent_{measure}"] / plain["recent_weight"]).mean()
-            other, constant = (
-                (sums / stats["recent_weight"]).mean()
-                for sums in (
-                    stats[f"recent_{measure}"],
-                    rival.sums.per_model[f"constant_{measure}"],
-                )
-            )
+            other = (stats[f"recent_{measure}"] / stats["recent_weight"]).mean()
+            constant = (rival.sums.per_model[f"constant_{measure}"] / stats["recent_weight"]).mean()
             if has_classes and not rival.sums.is_dense:  # first steps on a word are always too long
                 own = max(min(own, constant), own / limits.SPARSE_LEEWAY)
             scale = constant + floor  # zero for a constant target, which is not judged

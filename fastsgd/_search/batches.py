@@ -9,10 +9,10 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from fastsgd._base import SGDEstimator
 from fastsgd._kernels.sgd.state import LANES
+from fastsgd._partial_fit import StreamingEstimator
 from fastsgd._settings import Parameters
-from fastsgd._solvers.runs import Result
+from fastsgd._solvers.models import Result
 from fastsgd._warnings import ignoring_overflow
 
 _SHARING_A_PASS = (
@@ -42,7 +42,7 @@ def final_step(estimator: Any) -> Any:
 
 def has_only_parameters(estimator: Any) -> bool:
     """And not, say, callbacks."""
-    known = {*estimator.get_params(deep=False), "_state", *SGDEstimator._not_pickled}
+    known = {*estimator.get_params(deep=False), "_state", *StreamingEstimator._not_pickled}
     return all(name in known or name.endswith("_") for name in vars(estimator))
 
 
@@ -50,7 +50,7 @@ def is_shareable(estimator: Any) -> bool:
     """One of our classes, or a plain Pipeline that ends in one. A subclass may fit otherwise."""
     step = estimator[-1] if type(estimator) is Pipeline else estimator
     return (
-        isinstance(step, SGDEstimator)
+        isinstance(step, StreamingEstimator)
         and type(step).__module__.startswith("fastsgd.")
         and all(map(has_only_parameters, (estimator, step)))
         and not get_tags(estimator).input_tags.pairwise
@@ -69,22 +69,14 @@ def batches_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Batch]:
     sharing = {final_prefix(estimator) + name: name for name in _SHARING_A_PASS}
     groups = defaultdict(list)
     for at, candidate in enumerate(candidates):
-        key = tuple(
-            (name, None if name in sharing else id(value)) for name, value in candidate.items()
-        )
+        key = tuple((name, name in sharing or id(value)) for name, value in candidate.items())
         groups[key].append(at)
+    shared = [{sharing[k]: v for k, v in each.items() if k in sharing} for each in candidates]
     batches = []
     for members in groups.values():
         template = configured(estimator, candidates[members[0]])  # refuses unknown parameters
         for first in range(0, len(members), LANES):
-            numbers = {
-                at: {
-                    sharing[name]: value
-                    for name, value in candidates[at].items()
-                    if name in sharing
-                }
-                for at in members[first : first + LANES]
-            }
+            numbers = {at: shared[at] for at in members[first : first + LANES]}
             batches.append(Batch(template, numbers))
     return batches
 

@@ -17,9 +17,7 @@ class Trial(NamedTuple):
 
 
 def tabulate(
-    candidates: list[dict[str, Any]],
-    trials: list[list[Trial]],
-    metrics: list[str] | None,
+    candidates: list[dict[str, Any]], trials: list[list[Trial]], metrics: list[str] | None
 ) -> dict[str, Any]:
     """`trials` has a line for each candidate; `metrics` is None for a single, unnamed score."""
     results: dict[str, Any] = {}
@@ -37,9 +35,8 @@ def tabulate(
     for metric in metrics or ["score"]:
         for side in ("test", "train") if has_train else ("test",):
             cells = [[getattr(trial, side) for trial in line] for line in trials]
-            scores = np.array(
-                [[cell[metric] for cell in line] for line in cells] if metrics else cells, float
-            )
+            cells = [[cell[metric] for cell in line] for line in cells] if metrics else cells
+            scores = np.array(cells, float)
             if not np.isfinite(scores).all():
                 raise ValueError("A score is not finite.")
             name = f"{side}_{metric}"

@@ -9,15 +9,7 @@ from numba.extending import intrinsic
 
 from fastsgd._simd.jit import inline
 from fastsgd._simd.types import Real
-from fastsgd._simd.vectors import (
-    DOUBLE,
-    INT64,
-    broadcast,
-    clip,
-    count_of,
-    elementwise,
-    shaped,
-)
+from fastsgd._simd.vectors import DOUBLE, INT64, broadcast, clip, count_of, elementwise, shaped
 
 _LN2, _SQRT2 = math.log(2), math.sqrt(2)
 # ln 2 in two parts, the first short enough to multiply by an exponent exactly.
@@ -35,9 +27,8 @@ def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         power, fused = values[0], ["contract"]
-        terms = [
-            broadcast(builder, c, count_of(x)) for c in cgutils.unpack_tuple(builder, values[1])
-        ]
+        terms = cgutils.unpack_tuple(builder, values[1])
+        terms = [broadcast(builder, term, count_of(x)) for term in terms]
         while len(terms) > 1:
             pairs = [
                 builder.fadd(low, builder.fmul(high, power, flags=fused), flags=fused)
@@ -55,9 +46,7 @@ def _two_to_the(typing: Any, rounded: Any) -> Any:
 
     def emit(builder: Any, value: Any) -> Any:
         bits = builder.bitcast(value, shaped(INT64, value))
-        return builder.bitcast(
-            builder.shl(bits, ir.Constant(bits.type, _MANTISSA_BITS)), value.type
-        )
+        return builder.bitcast(builder.shl(bits, bits.type(_MANTISSA_BITS)), value.type)
 
     return elementwise(emit, rounded)
 

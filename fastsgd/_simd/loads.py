@@ -1,4 +1,4 @@
-"""Loads, stores and prefetches on flat arrays. Floats arrive as float64 whatever their storage.
+"""Loads, stores and prefetches on flat arrays. Floats arrive as float64, except in a `register`.
 
 Offsets never wrap around. With NUMBA_BOUNDSCHECK=1 every lane that is read or written is checked.
 """
@@ -11,19 +11,10 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from fastsgd._simd import vectors
 from fastsgd._simd.jit import inline
-from fastsgd._simd.target import HAS_MASKED_LOADS
-from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import (
-    DOUBLE,
-    INT32,
-    INT64,
-    broadcast,
-    call_llvm,
-    count_of,
-    real_type,
-    shaped,
-)
+from fastsgd._simd.types import HAS_MASKED_LOADS, Floats, Real
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, DOUBLE, INT32, INT64, Singles, Vector, count_of
 
 CACHE_LINE = 64
 _BYTES = ir.IntType(8).as_pointer()
@@ -50,8 +41,21 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int
 
 
 def _widened(builder: Any, value: Any) -> Any:
-    wide = shaped(DOUBLE, value)
+    wide = vectors.shaped(DOUBLE, value)
     return value if value.type == wide else builder.fpext(value, wide)
+
+
+def _narrowed(builder: Any, value: Any, dtype: Any) -> Any:
+    narrow = vectors.shaped(DOUBLE if dtype == types.float64 else ir.FloatType(), value)
+    return value if value.type == narrow else builder.fptrunc(value, narrow)
+
+
+@intrinsic
+def register(typing: Any, array: Any) -> Any:
+    """Zeros that fill a register, in the array's own precision."""
+    is_single = array.dtype == types.float32
+    result = Singles(2 * COLUMNS_AT_ONCE) if is_single else Vector(COLUMNS_AT_ONCE)
+    return result(array), lambda context, *_: context.get_constant_null(result)
 
 
 def _loader(count: int) -> Any:
@@ -61,7 +65,7 @@ def _loader(count: int) -> Any:
         value = builder.load(pointer, align=dtype.bitwidth // 8)
         if isinstance(dtype, types.Integer):
             return context.cast(builder, value, dtype, types.int64)
-        return _widened(builder, value)
+        return value if isinstance(signature.return_type, Singles) else _widened(builder, value)
 
     return generate
 
@@ -76,23 +80,23 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def load(typing: Any, array: Any, offset: Any, like: Any) -> Any:
     """As many elements as `like` has lanes."""
-    return real_type(count_of(like))(array, offset, like), _loader(count_of(like))
+    return vectors.type_like(like)(array, offset, like), _loader(count_of(like))
 
 
 def _first_lanes(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
     dtype, available = signature.args[0].dtype, values[2]
     zeros = ir.Constant(ir.VectorType(context.get_data_type(dtype), count), None)
     size = dtype.bitwidth // 8
-    used = call_llvm(builder, "llvm.smin.i64", INT64, [available, INT64(count)])
-    touched = call_llvm(builder, "llvm.smax.i64", INT64, [used, INT64(1)])
+    used = vectors.call_llvm(builder, "llvm.smin.i64", INT64, [available, INT64(count)])
+    touched = vectors.call_llvm(builder, "llvm.smax.i64", INT64, [used, INT64(1)])
     pointer = _pointer(context, builder, signature, values, count, touched)
     integer = ir.IntType(dtype.bitwidth)
     limit = available if integer == INT64 else builder.trunc(used, integer)
-    limit = broadcast(builder, limit, count)
+    limit = vectors.broadcast(builder, limit, count)
     mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(count))), limit)
     if HAS_MASKED_LOADS:
         name = f"llvm.masked.load.v{count}f{dtype.bitwidth}.p0"
-        return call_llvm(builder, name, zeros.type, [pointer, INT32(size), mask, zeros])
+        return vectors.call_llvm(builder, name, zeros.type, [pointer, INT32(size), mask, zeros])
     # LLVM would branch on every lane. Reading the first element again takes no branch.
     elements, lanes = builder.bitcast(pointer, zeros.type.element.as_pointer()), zeros
     for lane in map(INT64, range(count)):
@@ -110,7 +114,9 @@ def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _widened(builder, _first_lanes(context, builder, signature, values, count))
 
-    return real_type(count)(array, offset, types.int64, like), generate if count > 1 else _loader(1)
+    return vectors.real_type(count)(
+        array, offset, types.int64, like
+    ), generate if count > 1 else _loader(1)
 
 
 def _places(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
@@ -124,22 +130,15 @@ def _places(context: Any, builder: Any, signature: Any, values: Any) -> list[Any
     if count > 1:
         spare = cgutils.alloca_once(builder, context.get_data_type(indices.dtype), count)
         is_short = builder.icmp_signed("<", left, INT64(count))
-        with (
-            builder.if_then(is_short, likely=False),
-            cgutils.for_range(builder, INT64(count)) as lane,
-        ):
-            at = call_llvm(
-                builder, "llvm.smin.i64", INT64, [lane.index, builder.sub(left, INT64(1))]
-            )
+        last, lanes = builder.sub(left, INT64(1)), cgutils.for_range(builder, INT64(count))
+        with builder.if_then(is_short, likely=False), lanes as lane:
+            at = vectors.call_llvm(builder, "llvm.smin.i64", INT64, [lane.index, last])
             builder.store(builder.load(builder.gep(source, [at])), builder.gep(spare, [lane.index]))
         source = builder.select(is_short, spare, source)
     columns = [builder.load(builder.gep(source, [INT64(lane)])) for lane in range(count)]
     columns = [context.cast(builder, column, indices.dtype, types.int64) for column in columns]
-    starts = [builder.mul(column, INT64(n_models)) for column in columns]
-    return [
-        _pointer(context, builder, at_array, [values[0], at], n_models, INT64(n_models))
-        for at in starts
-    ]
+    places = [(values[0], builder.mul(column, INT64(n_models))) for column in columns]
+    return [_pointer(context, builder, at_array, at, n_models, INT64(n_models)) for at in places]
 
 
 @intrinsic
@@ -156,18 +155,18 @@ def gather(typing: Any, array: Any, indices: Any, offset: Any, like: Any, lanes:
             run = builder.insert_element(run, value, INT32(lane))
         return _widened(builder, run)
 
-    return real_type(count_of(like))(array, indices, types.int64, like, lanes), generate
+    return vectors.real_type(count_of(like))(array, indices, types.int64, like, lanes), generate
 
 
 @intrinsic
 def scatter(typing: Any, array: Any, indices: Any, offset: Any, value: Any, lanes: Any) -> Any:
-    """The reverse of `gather`, into float64. Earlier lanes are written last, over surplus ones."""
+    """The reverse of `gather`. Earlier lanes are written last, over surplus ones."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         places = _places(context, builder, signature, values)
         for lane, place in reversed(list(enumerate(places))):
             own = values[3] if len(places) == 1 else builder.extract_element(values[3], INT32(lane))
-            builder.store(own, place, align=8)
+            builder.store(_narrowed(builder, own, array.dtype), place, align=4)
 
     return types.void(array, indices, types.int64, value, lanes), generate
 
@@ -175,16 +174,13 @@ def scatter(typing: Any, array: Any, indices: Any, offset: Any, value: Any, lane
 def _write(context: Any, builder: Any, signature: Any, values: Any) -> None:
     count, dtype = count_of(signature.args[-1]), signature.args[0].dtype
     pointer = _pointer(context, builder, signature, values, count, INT64(count))
-    value = values[-1]
-    if dtype != types.float64:
-        value = builder.fptrunc(value, shaped(ir.FloatType(), value))
-    builder.store(value, pointer, align=dtype.bitwidth // 8)
+    builder.store(_narrowed(builder, values[-1], dtype), pointer, align=dtype.bitwidth // 8)
 
 
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write every lane of `value` into an array of floats."""
-    return types.void(array, offset, real_type(count_of(value))), _write
+    return types.void(array, offset, vectors.type_like(value)), _write
 
 
 @inline
@@ -206,7 +202,7 @@ def get(typing: Any, field: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _loader(count)(context, builder, located, [values[0], INT64(0)])
 
-    return real_type(count)(field), generate
+    return vectors.real_type(count)(field), generate
 
 
 @intrinsic
@@ -215,9 +211,20 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer = builder.bitcast(_pointer(context, builder, signature, values, 1, None), _BYTES)
-        read, keep_in_all_caches, data = INT32(0), INT32(3), INT32(1)
-        call_llvm(
-            builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, keep_in_all_caches, data]
+        read, keep_cached, data = INT32(0), INT32(3), INT32(1)
+        vectors.call_llvm(
+            builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, keep_cached, data]
         )
 
     return types.void(array, offset), generate
+
+
+@intrinsic
+def call_for_uint32(typing: Any, function: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.IntType(32), [address]).as_pointer()
+        function = builder.inttoptr(values[0], kind)
+        return builder.call(function, [builder.inttoptr(values[1], address)])
+
+    return types.uint32(function, pointer), generate

@@ -8,21 +8,12 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
 
-from fastsgd._simd.vectors import (
-    COLUMNS_AT_ONCE,
-    DOUBLE,
-    ENTRIES_AT_ONCE,
-    INT32,
-    Vector,
-    broadcast,
-    call_llvm,
-    count_of,
-    real_type,
-)
+from fastsgd._simd import vectors
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, DOUBLE, ENTRIES_AT_ONCE, INT32, Vector, count_of
 
 
 def _run(lanes: Any, count: int) -> tuple[Any, Any]:
-    result = real_type(1 if isinstance(lanes, Vector) else count)
+    result = vectors.real_type(1 if isinstance(lanes, Vector) else count)
     return result(lanes), lambda context, *_: context.get_constant_null(result)
 
 
@@ -48,9 +39,7 @@ def _along_run(emit: Callable[..., Any], value: Any, lanes: Any, is_reduced: boo
 
 def shuffled(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
     lanes = list(lanes)
-    return builder.shuffle_vector(
-        first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes)
-    )
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
 
 
 @intrinsic
@@ -59,7 +48,7 @@ def collapse(typing: Any, value: Any, lanes: Any) -> Any:
 
     def emit(builder: Any, run: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{value.count}f64"
-        return call_llvm(builder, name, DOUBLE, [DOUBLE(-0.0), run], fastmath=["reassoc"])
+        return vectors.call_llvm(builder, name, DOUBLE, [DOUBLE(-0.0), run], fastmath=["reassoc"])
 
     return _along_run(emit, value, lanes)
 
@@ -67,7 +56,9 @@ def collapse(typing: Any, value: Any, lanes: Any) -> Any:
 @intrinsic
 def highest(typing: Any, value: Any, lanes: Any) -> Any:
     name = f"llvm.vector.reduce.fmax.v{count_of(value)}f64"
-    return _along_run(lambda builder, run: call_llvm(builder, name, DOUBLE, [run]), value, lanes)
+    return _along_run(
+        lambda builder, run: vectors.call_llvm(builder, name, DOUBLE, [run]), value, lanes
+    )
 
 
 @intrinsic
@@ -104,14 +95,10 @@ def shifted(typing: Any, value: Any, first: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if count == 1:
             return values[1]
-        return shuffled(
-            builder,
-            broadcast(builder, values[1], count),
-            values[0],
-            range(count - 1, 2 * count - 1),
-        )
+        before = vectors.broadcast(builder, values[1], count)
+        return shuffled(builder, before, values[0], range(count - 1, 2 * count - 1))
 
-    return value(value, real_type(count_of(lanes)), lanes), generate
+    return value(value, vectors.real_type(count_of(lanes)), lanes), generate
 
 
 @intrinsic
@@ -122,20 +109,16 @@ def collapse_four(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
         def merge(first: Any, second: Any, size: int, count: int) -> Any:
             """Add neighbouring runs of `size` lanes, and take the results from each in turn."""
             whole = first.type.count
-            picks = [
-                side + start + lane
-                for start in range(0, whole, 2 * size)
-                for side in (0, whole)
-                for lane in range(size)
-            ][:count]
+            starts = [side + start for start in range(0, whole, 2 * size) for side in (0, whole)]
+            picks = [start + lane for start in starts for lane in range(size)][:count]
             others = shuffled(builder, first, second, [pick + size for pick in picks])
             return builder.fadd(shuffled(builder, first, second, picks), others)
 
         pairs = merge(values[0], values[1], 1, a.count), merge(values[2], values[3], 1, a.count)
-        if a.count == 2:
-            return shuffled(builder, *pairs, range(4))
-        sums = merge(*pairs, 2, a.count)
-        return sums if a.count == 4 else merge(sums, sums, 4, 4)
+        sums = shuffled(builder, *pairs, range(4)) if a.count == 2 else merge(*pairs, 2, a.count)
+        while sums.type.count > 4:
+            sums = merge(sums, sums, sums.type.count // 2, sums.type.count // 2)
+        return builder.fpext(sums, ir.VectorType(DOUBLE, 4))
 
     return Vector(4)(a, b, c, d), generate
 
@@ -145,7 +128,7 @@ def ramp(typing: Any, like: Any) -> Any:
     """0, 1, 2 and so on, in the lanes of `like`."""
     count = count_of(like)
     lanes = ir.Constant(ir.VectorType(DOUBLE, count), [*map(float, range(count))])
-    return real_type(count)(like), lambda *_: lanes if count > 1 else DOUBLE(0.0)
+    return vectors.real_type(count)(like), lambda *_: lanes if count > 1 else DOUBLE(0.0)
 
 
 @intrinsic

@@ -14,8 +14,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastsgd._simd.jit import inline
-from fastsgd._simd.target import DOUBLES_IN_A_REGISTER, HAS_MASKED_LOADS
-from fastsgd._simd.types import Real
+from fastsgd._simd.types import DOUBLES_IN_A_REGISTER, HAS_MASKED_LOADS, Real
 
 COLUMNS_AT_ONCE, WIDEST = DOUBLES_IN_A_REGISTER, 8
 ENTRIES_AT_ONCE = 8 if HAS_MASKED_LOADS else 4
@@ -30,11 +29,18 @@ class Vector(types.Type):
         super().__init__(f"{type(self).__name__}{count}")
 
 
+class Singles(Vector):
+    """float32 lanes, for nothing but products and sums."""
+
+    element = ir.FloatType()
+
+
 class Mask(Vector):
     element = ir.IntType(1)
 
 
 @register_model(Vector)
+@register_model(Singles)
 @register_model(Mask)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
@@ -47,6 +53,10 @@ def count_of(*kinds: Any) -> int:
 
 def real_type(count: int) -> Any:
     return Vector(count) if count > 1 else types.float64
+
+
+def type_like(kind: Any) -> Any:
+    return kind if isinstance(kind, Vector) else types.float64
 
 
 def shaped(element: Any, like: Any) -> Any:
@@ -70,19 +80,20 @@ def call_llvm(builder: Any, name: str, result: Any, arguments: list[Any], **opti
 
 
 def _aligned(context: Any, builder: Any, kinds: Any, values: Any, count: int) -> list[Any]:
-    """Convert numbers to float64 and repeat them to `count` lanes."""
+    """Convert numbers to the lanes' type, and repeat them to `count` lanes."""
+    scalar = types.float32 if Singles(count) in kinds else types.float64
     return [
         value
         if isinstance(kind, Vector)
-        else broadcast(builder, context.cast(builder, value, kind, types.float64), count)
+        else broadcast(builder, context.cast(builder, value, kind, scalar), count)
         for kind, value in zip(kinds, values, strict=True)
     ]
 
 
 def _define_operator(function: Any, result: type[Vector], emit: Callable[..., Any]) -> None:
     def result_type(left: Any, right: Any) -> Vector | None:
-        count = count_of(left, right)
-        return result(count) if count > 1 else None
+        count, is_single = count_of(left, right), Singles in (type(left), type(right))
+        return (Singles if is_single else result)(count) if count > 1 else None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         count = signature.return_type.count
@@ -184,9 +195,7 @@ def _any_lane(builder: Any, condition: Any, kind: Any) -> Any:
 
 @intrinsic
 def anywhere(typing: Any, condition: Any) -> Any:
-    return types.boolean(condition), lambda _, builder, __, values: _any_lane(
-        builder, values[0], condition
-    )
+    return types.boolean(condition), lambda _, b, __, values: _any_lane(b, values[0], condition)
 
 
 def _expected(condition: Any, outcome: bool) -> tuple[Any, Any]:
@@ -216,8 +225,3 @@ def opaque(typing: Any, index: Any) -> Any:
         return builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", values, side_effect=False)
 
     return types.int64(types.int64), generate
-
-
-@intrinsic
-def count_bits(typing: Any, word: Any) -> Any:
-    return types.uint64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])

@@ -10,22 +10,18 @@ Means are weighted, and the equalities are taken to hold once they do to roundin
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastsgd._data.sums import DualSums, dual_sums, inner
+from fastsgd._data.sums import DualSums, inner
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._simd.types import Floats
-from fastsgd._solvers.objective import Objective
+from fastsgd._solvers.objective import Factors, Objective
 
 # Of the constant's loss. A corner can be narrowed only to about the root of the rounding error.
 _SMALLEST_GAP, _SMALLEST_GAIN = 1e-9, 1e-4
 _STATIONARY = 1e-6  # of the magnitudes of a gradient's terms
-
-Factors = tuple[float, float]
-"""For the positive and the negative dual variables."""
-_UNSCALED = 1.0, 1.0
 
 
 class Dual(NamedTuple):
@@ -34,10 +30,19 @@ class Dual(NamedTuple):
     value: float  # mean L(z, u) - v · w
     gradient: Floats  # |v|, less its rounding
 
+    @classmethod
+    def of(cls, sums: DualSums, coef: Floats, n_rows: int) -> Self:
+        rounding, sizes = ROUNDING * sums.magnitudes, np.abs(sums.gradient)
+        doubt = inner(np.broadcast_to(rounding, coef.shape), np.abs(coef))
+        sizes -= rounding
+        sizes /= n_rows
+        return cls((sums.tangent - inner(sums.gradient, coef) - doubt) / n_rows, sizes)
+
     def bound(self, objective: Objective) -> float:
         sizes, least = self.gradient / objective.units, objective.least
         if objective.l2:
-            excess = np.maximum(sizes - objective.l1, 0.0)
+            excess = np.maximum(sizes, objective.l1, out=sizes)
+            excess -= objective.l1
             return self.value - inner(excess, excess) / (2 * objective.l2)
         if (largest := sizes.max()) <= objective.l1:
             return self.value
@@ -61,10 +66,10 @@ class Certificate:
         self.slope = 0.0, 0.0  # the sum of the rows' slopes at the latest proof, and of their sizes
         self.start_loss = self.origin_value = constant.value
         if objective.fixed_intercept is not None:
-            self.start_loss = self.origin_value = objective.mean_loss(self.theta[-1:])
+            self.start_loss = self.origin_value = objective.mean_loss(self.theta[..., -1:])
         # How far corners are smoothed: at first, over a typical error.
         self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
-        self._is_stationary = False
+        self.is_stationary = False
 
     def allowed_gap(self, value: float) -> float:
         scale, gain = self.objective.constant.value, self.origin_value - value
@@ -78,7 +83,7 @@ class Certificate:
 
     @property
     def is_complete(self) -> bool:
-        return self._is_stationary or self.gap <= self.allowed_gap(self.value) < math.inf
+        return self.is_stationary or self.gap <= self.allowed_gap(self.value) < math.inf
 
     def offer(self, theta: Floats, value: float) -> bool:
         """Of two that are equal to rounding, the later is the nearer."""
@@ -92,12 +97,7 @@ class Certificate:
         return value < self.origin_value and self.offer(theta, value)
 
     def prove(
-        self,
-        state: Any,
-        theta: Floats,
-        step: Floats,
-        factors: Factors = _UNSCALED,
-        is_last: bool = False,
+        self, state: Any, theta: Floats, step: Floats, factors: Factors, is_last: bool = False
     ) -> bool:
         """Offer `theta`, which is a `step` away from the `state`, with the slopes that the state
         predicts there as dual variables. Returns whether that completes the certificate.
@@ -106,26 +106,24 @@ class Certificate:
         enough, or if this `is_last`.
         """
         objective, data = self.objective, self.objective.data
-        sums = data.total_with(state, dual_sums, objective.loss, step, factors)
+        sums = objective.dual_sums(state, step, factors)
         self.values.append(sums.loss / data.n_rows + objective.penalty(theta))
         is_best = self.offer(theta, self.values[-1])
         self.slope = sums.slope if is_best else math.nan, sums.positive + sums.negative
         needed = self.value - self.allowed_gap(self.value)
         for _ in range(0 if self.is_complete else 3):
-            rounding, coef = ROUNDING * sums.magnitudes, theta[:-1]
-            linear = sums.tangent - inner(sums.gradient + np.copysign(rounding, coef), coef)
-            dual = Dual(linear / data.n_rows, (np.abs(sums.gradient) - rounding) / data.n_rows)
-            self._is_stationary |= self._passes_first_order_test(sums, theta, needed)
-            positive, negative = self._feasible_factors(sums, dual)
-            if positive == negative == 1:
+            dual = Dual.of(sums, theta[..., :-1], data.n_rows)
+            self.is_stationary |= self._passes_first_order_test(sums, theta, needed)
+            change = self._feasible_factors(sums, dual)
+            if type(change) is float and change == 1:
                 if (bound := dual.bound(objective)) > self.bound and objective.is_convex:
                     self.bound, self.dual = bound, dual
                 break
             is_hopeless = objective.l2 and dual.bound(objective) < 2 * needed - self.value
-            if (is_hopeless and not is_last) or not positive or not negative:
+            if (is_hopeless and not is_last) or not np.any(change):
                 break
-            factors = factors[0] * positive, factors[1] * negative
-            sums = data.total_with(state, dual_sums, objective.loss, step, factors)
+            factors = factors * change
+            sums = objective.dual_sums(state, step, factors)
         return self.is_complete
 
     def _passes_first_order_test(self, sums: DualSums, theta: Floats, needed: float) -> bool:
@@ -133,25 +131,19 @@ class Certificate:
         objective, data = self.objective, self.objective.data
         if (objective.l1 or objective.l2) and objective.is_convex:
             return False
-        coef, l1 = theta[:-1], data.n_rows * objective.l1 * objective.units
+        coef, l1 = theta[..., :-1], data.n_rows * objective.l1 * objective.units
         gradient = sums.gradient + data.n_rows * objective.l2 * objective.units**2 * coef
         gradient = np.abs(gradient + l1 * np.sign(coef)) - l1 * (coef == 0)
         spread = np.sqrt(data.moments.variance)  # for a column whose rows have no slope left
-        negligible = _STATIONARY * sums.magnitudes + _STATIONARY**2 * sums.positive * spread
+        negligible = _STATIONARY * sums.magnitudes + _STATIONARY**2 * np.sum(sums.positive) * spread
         value = sums.tangent / data.n_rows + objective.penalty(theta)
         return bool(value >= needed and (gradient <= negligible).all())
 
-    def balancing_factors(self, positive: float, negative: float) -> Factors:
-        """Those that make the u add up to zero, given their sums by sign."""
-        is_balanced = abs(positive - negative) <= ROUNDING * (positive + negative)
-        if is_balanced or self.objective.fixed_intercept is not None:
-            return _UNSCALED
-        return (negative / positive, 1.0) if positive > negative else (1.0, positive / negative)
-
     def _feasible_factors(self, sums: DualSums, dual: Dual) -> Factors:
         """First to balance the u, and then to meet |v| <= l1."""
-        objective, factors = self.objective, self.balancing_factors(sums.positive, sums.negative)
+        objective = self.objective
+        factors = objective.balancing_factors(sums.positive, sums.negative)
         largest = 0.0 if objective.l2 else (dual.gradient / objective.units).max()
-        if factors != _UNSCALED or largest <= objective.l1:
+        if isinstance(factors, np.ndarray) or largest <= objective.l1:
             return factors
-        return (factor := objective.l1 / largest * (1 - ROUNDING)), factor
+        return objective.l1 / largest * (1 - ROUNDING)

@@ -26,17 +26,13 @@ class Hessian(NamedTuple):
 
 
 def conjugate_gradients(
-    hessian: Hessian,
-    theta: Floats,
-    gradient: Floats,
-    l1: Floats,
-    accuracy: float,
-    room: float,
-    most_steps: int,
+    hessian: Hessian, theta: Floats, gradient: Floats, l1: Floats, effort: tuple[float, float, int]
 ) -> tuple[Floats, bool]:
     """The step, and whether it was finished: the gradient has shrunk by `accuracy`, or the
-    quadratic has fallen by `room`. An empty `l1` is none."""
-    step, direction, goal, previous = np.zeros(theta.size), np.zeros(theta.size), 0.0, math.inf
+    quadratic has fallen by `room`. `effort` has those two, and the most steps. An empty `l1`
+    is none."""
+    accuracy, room, most_steps = effort
+    step, direction, goal, previous = np.zeros_like(theta), np.zeros_like(theta), 0.0, math.inf
     is_free = is_movable = hessian.inverse_diagonal > 0
     residual, fall, blocked = gradient * is_movable, 0.0, 0.0
     for _ in range(most_steps):

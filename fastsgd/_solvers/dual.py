@@ -8,17 +8,23 @@ epoch is a step of the proximal point method (Rockafellar, 1976), which supplies
 """
 
 import math
+from collections.abc import Sequence
 from itertools import count
+from typing import cast
 
 import numpy as np
 
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset
-from fastsgd._kernels.batch.ascent import ascend
-from fastsgd._kernels.losses import LOSSES
+from fastsgd._data.views import FLOAT32, FLOAT64
+from fastsgd._kernels.batch import ascent
+from fastsgd._kernels.examples import NO_CLASS
+from fastsgd._kernels.losses import LOSSES, SOFTMAX
 from fastsgd._kernels.rows import padded
 from fastsgd._kernels.shuffle import RowNumbers, permutation
+from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import Floats
+from fastsgd._simd.vectors import WIDEST
 from fastsgd._solvers.certificate import Certificate
 from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
@@ -28,7 +34,10 @@ from fastsgd._threads import check_cancelled
 _PROXIMAL_LEVERAGE, _HIGHEST_LEVERAGE = 5.0, 25.0
 _INTERCEPT_RATE = 0.03  # of a row's mean squared norm
 _MOST_EPOCHS, _SLOWEST_FALL = 4096, 0.7  # of the gap, while the epochs double
+_MANY_MODELS, _MOST_NARROW_EPOCHS = 16, 32
+_NEGLIGIBLE = 0.1  # of the gap that is sought: a row with less takes no step
 _RECENT = 8  # the primal model is the mean of about the last eighth of the epochs
+_MOST_DUALS, _FINEST_IN_SINGLES = 2**29, 1e-6  # the second is a gap, over the constant's loss
 
 
 def _unit_l2(objective: Objective) -> float:
@@ -37,11 +46,19 @@ def _unit_l2(objective: Objective) -> float:
     return data.moments.variance.sum() * objective.constant.curvature / data.n_rows
 
 
-def suits_ascent(objective: Objective) -> bool:
-    data, rows = objective.data, hessian_rows(objective.data, FIRST_BUDGET / 2)
-    if rows == math.inf or not isinstance(data, Dataset) or np.ndim(objective.units):
+def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
+    """Many models that share its passes are quicker even than cheap Hessians of their own."""
+    data, n_classes = objective.data, np.size(objective.constant.intercept)
+    is_narrow = hessian_rows(data, FIRST_BUDGET / 2, n_classes) == math.inf
+    if (
+        (is_narrow and n_models < _MANY_MODELS)
+        or not isinstance(data, Dataset)
+        or np.ndim(objective.units)
+    ):
         return False
     if LOSSES[objective.loss.code].has_log_link or not 0 < _unit_l2(objective) < math.inf:
+        return False
+    if data.n_rows * n_classes > _MOST_DUALS:
         return False
     if hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
@@ -49,104 +66,123 @@ def suits_ascent(objective: Objective) -> bool:
 
 
 class DualAscent:
-    def __init__(self, certificate: Certificate, start: Floats | None) -> None:
-        self._certificate, objective = certificate, certificate.objective
-        assert isinstance(objective.data, Dataset)
-        self._objective, self._data = objective, objective.data
-        data, has_intercept = self._data, objective.fixed_intercept is None
-        self._l2 = objective.l2 or _unit_l2(objective) / _PROXIMAL_LEVERAGE
-        _, _, mean, variance = data.moments
-        norm, self._mean, self._projections = variance.sum(), sums.NOTHING, sums.NOTHING
-        if has_intercept and not data.is_sparse:  # centred rows are shorter, so steps are longer
-            centre = [np.append(mean, 0.0)]
-            self._mean = mean
-            self._projections = sums.predictions(data.examples.rows, data.selection, centre)[:, 0]
-        self._intercept_rate = _INTERCEPT_RATE * norm * has_intercept
-        self._state, self._gaps = data.new_state(), np.zeros(data.n_rows)
-        self._padded, self._intercept = np.zeros(padded(data.n_columns)), objective.origin[-1]
-        self._coef = self._padded[: data.n_columns]
-        self._shrinkage = self._anchor = np.zeros(data.n_columns if objective.l1 else 0)
-        self._imbalance = 0.0  # -Σ weight · u / (l2 · rows)
-        if start is not None:
-            self._start_from(start)
+    """The certificates' models share its passes: consecutive classes, labels or targets, or all
+    the classes of one softmax. Its weights are for centred rows."""
 
-    def _start_from(self, theta: Floats) -> None:
-        """Its slopes become the dual variables, if they leave a smaller gap than zeros do."""
-        objective, state, n_rows = self._objective, self._data.new_state(), self._data.n_rows
-        found = self._data.total_with(state, sums.primal_sums, objective.loss, theta, True)
-        value = found.loss / n_rows + objective.penalty(theta)
-        primal = found.gradient / (-self._l2 * n_rows)
-        if self._mean.size:
-            primal[:-1] -= primal[-1] * self._mean
-        limit = objective.l1 / self._l2
-        error = primal[:-1] - primal[:-1].clip(-limit, limit) - theta[:-1]
-        is_near = objective.l2 and objective.l2 * sums.inner(error, error) / 2 < value
-        if self._certificate.offer_start(theta, found.loss / n_rows) and is_near:
-            self._state.reshape(3, -1)[1] = state.reshape(3, -1)[1]
-            self._coef[:], self._intercept = theta[:-1], theta[-1]
-            self._move(primal[:-1] - theta[:-1])
-            self._imbalance = primal[-1]
+    def __init__(self, certificates: Sequence[Certificate]) -> None:
+        self._certificates, objectives = certificates, [each.objective for each in certificates]
+        self._objective, self._data = first, data = objectives[0], cast(Dataset, objectives[0].data)
+        self._l2 = first.l2 or max(map(_unit_l2, objectives)) / _PROXIMAL_LEVERAGE
+        (_, _, mean, variance), has_intercept = data.moments, first.fixed_intercept is None
+        self._intercept_rate = _INTERCEPT_RATE * variance.sum() * has_intercept
+        # Centred rows are shorter, so steps are longer.
+        self._shift = -mean if has_intercept and not data.is_sparse else sums.NOTHING
+        is_joint, rows = first.loss.code == SOFTMAX, data.examples.rows
+        own_roles = [cast(Dataset, each.data).examples.role for each in objectives]
+        roles = data.roles if is_joint else own_roles
+        self._lines = [slice(len(roles))] if is_joint else range(len(roles))  # by certificate
+        self._lanes = np.zeros((ascent.LINES, padded(len(roles))))
+        self._lanes[ascent.POSITIVE] = NO_CLASS
+        self._lanes[: ascent.NEGLIGIBLE, : len(roles)] = np.array(roles).T[2:]
+        allowed = np.array([each.allowed_gap(each.origin_value / 2) for each in certificates])
+        self._promising = 2 * allowed
+        is_rough = all(allowed >= [_FINEST_IN_SINGLES * each.constant.value for each in objectives])
+        dtype = FLOAT32 if is_rough and len(roles) > 1 and data.classes is not None else FLOAT64
+        self._matrix, thetas = sums.new_matrix(rows, len(roles), dtype)
+        self._matrix.intercepts[:] = np.ravel([each.theta[..., -1] for each in certificates])
+        self._coefs, self._gaps = thetas[:, :-1], np.zeros(data.n_rows)
+        self._line = aligned_zeros(sums.line_size(rows)).view(dtype)[: sums.line_size(rows)]
+        self._flat_duals = np.zeros(data.n_rows * len(roles) + WIDEST, dtype)
+        self._duals = self._flat_duals[:-WIDEST].reshape(data.n_rows, -1)
+        self._shrinkage = self._anchor = np.zeros_like(self._coefs[: len(roles) * bool(first.l1)])
+        self._drift = np.zeros(len(roles))  # -intercept rate · Σ weight · u / (l2 · rows)
+
+    def start_from(self, starts: Sequence[Floats]) -> None:
+        """Their slopes become the dual variables, if they leave a smaller gap than zeros do."""
+        n_rows, l2, gradients, value = self._data.n_rows, self._objective.l2, [], 0.0
+        for certificate, theta in zip(self._certificates, starts, strict=True):
+            found = certificate.objective.sums(theta, True)
+            certificate.offer_start(theta, found.loss / n_rows)
+            gradients.append(found.gradient / (-self._l2 * n_rows))
+            value += min(certificate.value, certificate.origin_value)
+        thetas, primal = np.vstack(starts), np.vstack(gradients)
+        if self._shift.size:
+            primal[:, :-1] += primal[:, -1:] * self._shift
+        limit = self._objective.l1 / self._l2
+        error = primal[:, :-1] - primal[:, :-1].clip(-limit, limit) - thetas[:, :-1]
+        if l2 and l2 * sums.inner(error, error) / 2 < value:
+            self._coefs[:] = thetas[:, :-1]
+            self._matrix.intercepts[:] = thetas[:, -1] - self._offsets()
+            self._pass(np.arange(n_rows, dtype=np.uint32), 0.0)
+            self._coefs[:], self._drift = primal[:, :-1], self._intercept_rate * primal[:, -1]
             self._threshold()
 
     def ascend(self) -> None:
-        """Until the certificate is complete, or the gap falls too slowly."""
-        certificate, n_rows, reviewed, next_proof = self._certificate, self._data.n_rows, 0.0, 0.0
-        promising = 2 * certificate.allowed_gap(certificate.origin_value / 2)
-        average, seeds = np.zeros(self._coef.size + 1), count(1)
-        for epoch in range(1, _MOST_EPOCHS):
-            self._visit(permutation(n_rows, next(seeds)))
-            latest, gap = np.append(self._coef, self._intercept), self._gaps.mean()
-            average = latest + (average - latest) * max(1 - _RECENT / epoch, 0.0)
+        """Until each certificate is complete, or its gap falls too slowly."""
+        n_rows, seeds, size = self._data.n_rows, count(1), len(self._certificates)
+        average, reviewed, next_proofs = np.zeros(1), np.zeros(size), np.zeros(size)
+        is_open = np.array([not each.is_complete for each in self._certificates])
+        last = _MOST_EPOCHS if suits_ascent(self._objective) else _MOST_NARROW_EPOCHS
+        for epoch in range(1, last + 1):
+            gaps = self._visit(permutation(n_rows, next(seeds)))
+            if epoch >= _RECENT:
+                latest = self._thetas(slice(None))
+                average = latest + (average - latest) * (1 - _RECENT / epoch)
+            is_stalled = ~(gaps < _SLOWEST_FALL * reviewed) | (epoch == last)
+            is_stalled &= epoch.bit_count() == 1 and epoch >= _RECENT
+            reviewed = gaps if epoch.bit_count() == 1 else reviewed
             # Gaps as the rows were met lag behind the true one. A failed proof shows by how much.
-            if gap < promising and epoch >= next_proof:
-                theta = average * (latest != 0)
-                if certificate.prove(self._state, theta, theta, self._balancing_factors()):
-                    return
+            is_due = (gaps < self._promising) & (epoch >= next_proofs)
+            for k in np.flatnonzero(is_open & (is_due | is_stalled)).tolist():
+                certificate, own = self._certificates[k], self._lines[k]
+                theta = self._thetas(own) if epoch <= _RECENT else average[own] * (latest[own] != 0)
+                state, factors = certificate.objective.dual_state(self._duals[:, own])
+                if certificate.prove(state, theta, theta, factors) or is_stalled[k]:
+                    is_open[k] = self._lanes[ascent.POSITIVE_WEIGHT : ascent.NEGLIGIBLE, own] = 0
+                    continue
                 shortfall = certificate.gap / certificate.allowed_gap(certificate.value)
-                promising, next_proof = gap * max(1 / shortfall, 0.5), 1.2 * epoch
-            if epoch.bit_count() == 1:
-                if epoch >= _RECENT and not gap < _SLOWEST_FALL * reviewed:
-                    break
-                reviewed = gap
+                self._promising[k], next_proofs[k] = gaps[k] * max(1 / shortfall, 0.5), 1.2 * epoch
+            if not is_open.any():
+                return
             # Rows that hold most of the gap are visited again, for half an epoch's work.
-            busy = np.flatnonzero(self._gaps > gap / 2).astype(np.uint32)
+            busy = np.flatnonzero(self._gaps > self._gaps.mean() / 2).astype(np.uint32)
             for _ in range(min(n_rows // (2 * busy.size), 4) if busy.size else 0):
                 self._visit(busy[permutation(busy.size, next(seeds))])
             if not self._objective.l2:
-                anchor, self._anchor = self._anchor, self._coef.copy()
-                self._move(self._anchor - anchor)
+                anchor, self._anchor = self._anchor, self._coefs.copy("K")
+                self._coefs += self._anchor - anchor
                 self._threshold()
-        if (value := self._objective.value(average)) < certificate.origin_value:
-            certificate.offer(average, value)
 
-    def _balancing_factors(self) -> tuple[float, float]:
-        """Found here, they spare the proof a pass over the rows."""
-        weights = sums.targets_and_weights(self._data.examples, self._data.selection)[1]
-        duals = weights * self._state.reshape(3, -1)[1, : weights.size]
-        positive, negative = duals.clip(min=0.0).sum(), -duals.clip(max=0.0).sum()
-        return self._certificate.balancing_factors(positive, negative)
+    def _offsets(self) -> Floats:
+        return np.einsum("ki,i", self._coefs[:, : self._shift.size], self._shift)
 
-    def _visit(self, order: RowNumbers) -> None:
-        check_cancelled()
-        data, mean = self._data, self._mean
-        rates = 1 / (self._l2 * data.n_rows), self._intercept_rate
-        intercept = self._intercept + self._intercept_rate * self._imbalance
-        inputs = order, self._objective.loss, *rates, self._projections, sums.inner(mean, mean)
-        outputs = intercept, self._state.reshape(3, -1)[1], self._gaps, self._padded
-        self._intercept, shift = sums.run(ascend, data.examples, data.selection, *inputs, *outputs)
-        self._imbalance += shift
-        if mean.size:
-            self._coef -= shift * mean
+    def _thetas(self, own: slice | int) -> Floats:
+        coefs = self._coefs[own]
+        thetas = np.empty_like(coefs, float, shape=(*coefs.shape[:-1], coefs.shape[-1] + 1))
+        thetas[..., :-1], thetas[..., -1] = coefs, (self._matrix.intercepts + self._offsets())[own]
+        return thetas
+
+    def _visit(self, order: RowNumbers) -> Floats:
+        """Returns each certificate's mean gap, as the rows were met."""
+        intercepts, lanes = self._matrix.intercepts, self._lanes[:, : len(self._coefs)]
+        lanes[ascent.GAP], shares = 0.0, len(self._coefs) // self._promising.size
+        lanes[ascent.NEGLIGIBLE] = self._promising * _NEGLIGIBLE / shares
+        intercepts += self._drift
+        self._drift -= intercepts
+        self._pass(order, 1 / (self._l2 * self._data.n_rows))
+        self._drift += intercepts
         self._threshold()
+        return lanes[ascent.GAP].reshape(-1, shares).sum(axis=1) / self._data.n_rows
+
+    def _pass(self, order: RowNumbers, rate: float) -> None:
+        check_cancelled()
+        data, loss = self._data, self._objective.loss
+        inputs = data.selection, order, loss, data.classes is not None, rate, self._intercept_rate
+        buffers = self._shift, self._lanes, self._line, self._flat_duals, self._gaps, self._matrix
+        sums.run(ascent.ascend, data.examples, *inputs, *buffers, kind=self._line.itemsize)
 
     def _threshold(self) -> None:
         if limit := self._objective.l1 / self._l2:
-            whole = self._coef + self._shrinkage
-            self._shrinkage = whole.clip(-limit, limit)
-            self._move(whole - self._shrinkage - self._coef)
-            self._coef *= whole != self._shrinkage
-
-    def _move(self, change: Floats) -> None:
-        """Leave the mean row's score as it is."""
-        self._coef += change
-        self._intercept -= sums.inner(self._mean, change) if self._mean.size else 0.0
+            self._coefs += self._shrinkage
+            self._shrinkage = self._coefs.clip(-limit, limit)
+            self._coefs -= self._shrinkage

@@ -18,8 +18,7 @@ from fastsgd._solvers.objective import Objective
 
 def hold_out(data: Summable, splitter: BaseShuffleSplit) -> NDArray[np.bool_]:
     """A mask of the test rows of a scikit-learn splitter's first split."""
-    if not isinstance(data, Dataset):
-        raise ValueError("early_stopping is not available on Dask arrays. Stop by tol or max_iter.")
+    assert isinstance(data, Dataset)
     require_finite(data.examples.rows)  # training will never visit these rows
     held_out = np.zeros(data.n_rows, np.bool_)
     classes = data.examples.targets if data.n_targets == 1 else None

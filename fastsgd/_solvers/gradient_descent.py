@@ -9,14 +9,14 @@ import numpy as np
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sparse import as_table
-from fastsgd._kernels.batch.relaxation import as_panels, relax
+from fastsgd._kernels.batch.matrices import relax
 from fastsgd._kernels.duality import row_loss
 from fastsgd._kernels.losses import SQUARED_ERROR
 from fastsgd._kernels.models import Status
 from fastsgd._kernels.rows import padded
 from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import Floats
-from fastsgd._solvers.runs import Run
+from fastsgd._solvers.models import Run
 from fastsgd._threads import BLOCK_ENTRIES, blocks
 
 _SLICE, _STEPS_AT_ONCE = 2**25, 2**14
@@ -34,15 +34,15 @@ class Descent:
         self._on_residuals = n_rows < n_columns and isinstance(data, Dataset) and not data.is_sparse
         side = n_rows if self._on_residuals else n_columns + 1
         cost_in_passes = side * n_rows * n_columns / (_PRODUCTS_PER_ENTRY_READ * entries)
-        self._panels: Floats | None = None
-        if side**2 <= max(entries, _SMALL_MATRIX_ENTRIES) and cost_in_passes < min(
-            n_steps, _TYPICAL_STEPS
-        ):
+        self._matrix: Floats | None = None
+        is_small = side**2 <= max(entries, _SMALL_MATRIX_ENTRIES)
+        if is_small and cost_in_passes < min(n_steps, _TYPICAL_STEPS):
             if self._on_residuals:
                 product = _row_products(cast(Dataset, data))
             else:  # BLAS brings its own threads to all but narrow tables
                 product = data.total(sums.gram, threaded=n_columns <= _NARROW)
-            self._panels = as_panels(product)
+            self._matrix = aligned_zeros(padded(side) ** 2)
+            self._matrix.reshape(padded(side), -1)[:side, :side] = product
         else:
             self._on_residuals = False
 
@@ -60,11 +60,11 @@ class Descent:
 
         chunks, left, status = [], self._n_steps, Status.running
         while status == Status.running:
-            if self._panels is None:
+            if self._matrix is None:
                 changes = self._step_on_rows(part, vector, total)
             else:
-                changes = np.empty(min(left, _STEPS_AT_ONCE, _SLICE // self._panels.size + 1))
-                arguments = self._panels, vectors, self._on_residuals, self._rate, tolerance
+                changes = np.empty(min(left, _STEPS_AT_ONCE, _SLICE // self._matrix.size + 1))
+                arguments = self._matrix, vectors, self._on_residuals, self._rate, tolerance
                 changes = changes[: relax(*arguments, changes)]
             chunks.append(changes)
             left -= changes.size

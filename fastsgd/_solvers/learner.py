@@ -21,7 +21,7 @@ from fastsgd._kernels.shuffle import HEADER, Orders
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import Floats, Records
-from fastsgd._solvers.runs import NONE_HELD_OUT
+from fastsgd._solvers.models import NONE_HELD_OUT
 from fastsgd._threads import check_cancelled
 
 Members = Sequence[tuple[Settings, Role]]
@@ -35,7 +35,7 @@ _PAUSED, _EPOCH_ENDED, _RESUME = Reply.paused.value, Reply.epoch_ended.value, Mo
 
 _SLICE_ENTRIES = 2**24  # the work between two chances for Ctrl-C
 _FEWEST_TO_SHARE = 3  # a shared pass costs about this many single ones
-_WIDEST_TO_SHARE = 2**17  # beyond this, sixteen models' weights miss the cache
+_WIDEST_TO_SHARE = 2**18  # beyond this, sixteen models' weights miss the cache
 _N_GIVEN = len(Settings._fields) + len(Role._fields)
 _LAYOUTS = {lanes: struct.Struct(f"{_N_GIVEN * lanes + 1}d") for lanes in STATE_DTYPES}
 _NO_FLOATS = read_only(np.empty(0))
@@ -123,13 +123,9 @@ class Learner:
             self.orders = Orders(numbers, NONE_HELD_OUT)
         averages, size = self.models.averaging is not None, padded(rows.n_columns) * self._lanes
         is_grouped = isinstance(rows, DenseRows) and self._lanes == 1 and not self._has_l1
-        self._weights = Weights(
-            aligned_zeros(size),
-            aligned_zeros(size) if self._has_l1 else None,
-            aligned_zeros(size) if averages else None,
-            self._blocks,
-            is_grouped or None,
-        )
+        stored, extras = aligned_zeros(size), (self._has_l1, averages)
+        l1_received, history = (aligned_zeros(size) if is_needed else None for is_needed in extras)
+        self._weights = Weights(stored, l1_received, history, self._blocks, is_grouped or None)
         thetas = np.empty((len(self.stats), 1 + averages, rows.n_columns + 1))
         self.results, self._n_columns = Results(thetas, self.stats, self.curves), rows.n_columns
         kind = rows.kind, self.models.coefs.dtype, self._has_l1, averages, self._lanes, is_grouped

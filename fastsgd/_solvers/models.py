@@ -1,13 +1,65 @@
-"""The weights that solvers start from and write to. A `theta` is weights, then an intercept."""
+"""What solvers are given and give back. A `theta` is weights, then an intercept."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastsgd._data.dataset import Summable
 from fastsgd._data.sparse import Columns
 from fastsgd._kernels.examples import Role
-from fastsgd._kernels.models import STATS, Models
+from fastsgd._kernels.models import STATS, Models, Settings, Status
 from fastsgd._simd.types import AnyFloats, Floats
+from fastsgd._solvers.certificate import Certificate
+from fastsgd._solvers.reporting import Reporter
+
+NONE_HELD_OUT = np.empty(0, np.bool_)
+_FAILED = Status.overflowed.value, Status.abandoned.value
+
+
+class Plan(NamedTuple):
+    """What all settings of one call have in common."""
+
+    seeds: Sequence[int] = ()  # for each role
+    held_out: NDArray[np.bool_] = NONE_HELD_OUT
+    reporter: Reporter | None = None
+    n_jobs: int | None = None
+    steps: float = 0.0  # already taken
+    generator: np.random.BitGenerator | None = None  # draws each epoch's order, in place of seeds
+    hopeless: Sequence[float] = ()  # for each role, a loss at which a stop rule may give up
+
+    def member(self, settings: Settings, role: Role, first_model: int = 0) -> tuple[Settings, Role]:
+        if self.hopeless and settings.tol >= 0:
+            settings = settings._replace(hopeless_loss=self.hopeless[role.model])
+        return settings, role._replace(model=first_model + role.model) if first_model else role
+
+
+class Run(NamedTuple):
+    """How one model's training went."""
+
+    status: int
+    losses: Floats  # the mean loss of each epoch
+    overshot: bool = False
+    step_sum: float = math.inf  # of all step sizes
+    validation_scores: Floats | None = None
+    is_rescued: bool = False
+    certificate: Certificate | None = None  # if the model is an optimum
+
+    @property
+    def is_ruined(self) -> bool:
+        return self.status in _FAILED
+
+
+class Result(NamedTuple):
+    """A finished fit. The safeguard changes its models and runs in place."""
+
+    data: Summable
+    settings: Settings
+    models: Models
+    runs: list[Run]
+    plan: Plan = Plan()
 
 
 def new_models(
@@ -38,15 +90,19 @@ def copied(models: Models, lines: slice = slice(None)) -> Models:
 
 def can_hold(models: Models, thetas: Floats) -> bool:
     """False for NaN, and for what would overflow the weights' type."""
-    return bool(np.abs(thetas).max() < np.finfo(models.coefs.dtype).max)
+    return bool(max(thetas.max(), -thetas.min()) < np.finfo(models.coefs.dtype).max)
 
 
-def assign(models: Models, model: int, columns: Columns, theta: Floats) -> None:
-    """Outside `columns`, if there are any, the weights have to be zero already."""
-    where = columns if columns.size else slice(theta.size - 1)
-    models.coefs[model, where], models.intercepts[model] = theta[:-1], theta[-1]
+def assign(models: Models, model: int, columns: Columns, theta: Floats) -> slice:
+    """A matrix fills several lines, which are returned. Outside `columns`, if there are any, the
+    weights have to be zero already."""
+    theta, where = np.atleast_2d(theta), columns if columns.size else slice(theta.shape[-1] - 1)
+    own = slice(model, model + len(theta))
+    models.coefs[own, where], models.intercepts[own] = theta[:, :-1], theta[:, -1]
     if models.averaging is not None:
-        models.averaging[model][:, where], models.averaging[model, :, -1] = theta[:-1], theta[-1]
+        models.averaging[own, :, where] = theta[:, None, :-1]
+        models.averaging[own, :, -1] = theta[:, -1:]
+    return own
 
 
 def thetas_of(models: Models, roles: Sequence[Role], columns: Columns) -> Floats:
@@ -73,13 +129,19 @@ def resumed(models: Models, averages: bool) -> Models:
     return models
 
 
-def with_more_classes(models: Models, places: Columns, n_classes: int, intercept: float) -> Models:
-    """The earlier classes go to `places`, and the others start with `intercept` alone."""
+def with_more_classes(
+    models: Models, places: Columns, n_classes: int, intercept: float, is_joint: bool
+) -> Models:
+    """The earlier classes go to `places`, and the others start with `intercept` alone. If their
+    scores count only against each other, they start so far from the earlier ones' mean."""
     coefs, intercepts, stats, averaging = models
     signs = np.array([-1.0, 1.0] if len(coefs) == 1 else [1.0])  # two classes had one model
+    signs /= signs.size**is_joint
     dtype = coefs.dtype if coefs.dtype == np.float32 else float
     zeros = np.zeros((n_classes, coefs.shape[1]), dtype)
     more = new_models(zeros, np.full(n_classes, intercept), averaging is not None)
+    if is_joint and len(coefs) > 1:
+        more.coefs[:], more.intercepts[:] = coefs.mean(axis=0), intercept + intercepts.mean()
     more.coefs[places], more.intercepts[places] = signs[:, None] * coefs, signs * intercepts
     more.stats[places] = stats
     if averaging is not None and more.averaging is not None:

@@ -14,9 +14,12 @@ from fastsgd._kernels.duality import Smoothing
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.certificate import Certificate
-from fastsgd._solvers.quadratic import QuadraticModel
+from fastsgd._solvers.quadratic import WIDEST_FOR_HESSIAN, QuadraticModel
+from fastsgd._solvers.softmax import SoftmaxModel
 
 _MOST_STEPS, _MOST_BACKTRACKS = 500, 30
+# Proofs that give no bound at all. Only the whole Hessian would mend a softmax so ill-conditioned.
+_MOST_FAILURES = 4
 _SUFFICIENT_DECREASE = 1e-4
 _NARROWING = 10.0  # of mu, at most
 _RELEASE = 4.0  # of the damping, after each step
@@ -29,18 +32,19 @@ class Newton:
 
     def __init__(self, certificate: Certificate, start: Floats | None) -> None:
         self._certificate, self._objective = certificate, certificate.objective
-        self._model, self._n_rows = QuadraticModel(self._objective), self._objective.data.n_rows
+        kind = SoftmaxModel if certificate.theta.ndim > 1 else QuadraticModel
+        self._model, self._n_rows = kind(self._objective), self._objective.data.n_rows
         # The gain that a failed step was to bring. It damps the next ones, as in a trust region.
         self._missed = 0.0
         if start is not None:
             self._move_to(start, certificate.mu)
             if certificate.offer_start(start, self._sums.loss / self._n_rows):
                 return
-            self._model = QuadraticModel(self._objective)
+            self._model = kind(self._objective)
         self._move_to(certificate.theta, certificate.mu)
 
     def _move_to(self, theta: Floats, mu: float) -> None:
-        damping = self._missed * self._n_rows / theta.size
+        damping = self._model.damping = self._missed * self._n_rows / theta.size
         self._sums = self._model.expand(theta, Smoothing(mu, self._certificate.mu, damping))
         self._theta, self._penalty = theta, self._objective.penalty(theta)
         self._value = self._sums.loss / self._n_rows + self._penalty
@@ -48,7 +52,7 @@ class Newton:
     def descend(self) -> None:
         """Until the certificate is complete, or no step helps."""
         certificate, model, loss = self._certificate, self._model, self._objective.loss
-        previous, span = math.inf, loss.high - loss.low
+        previous, span, failures = math.inf, loss.high - loss.low, 0
         is_quadratic = LOSSES[loss.code].is_quadratic
         roughest = _FINEST_STEP if is_quadratic else _ROUGHEST_STEP
         for _ in range(_MOST_STEPS):
@@ -67,9 +71,14 @@ class Newton:
             elif is_exact and self._are_digits_cheap(decrement, previous):
                 is_near = False
             if is_near:
-                if certificate.prove(model.state, self._theta + step, step):
+                if certificate.prove(model.state, self._theta + step, step, 1.0):
                     return
                 model.lower_ridge()
+                failures += (
+                    not certificate.dual and step.ndim > 1 and step.size > WIDEST_FOR_HESSIAN
+                )
+                if failures == _MOST_FAILURES:
+                    return
             if 2 * (decrement + self._missed) < smoothing_gap > allowed / 2:  # it falls as mu²
                 narrowing = min(2 * math.sqrt(2 * smoothing_gap / allowed), _NARROWING)
                 mu = max((loss.gamma + mu) / narrowing - loss.gamma, 0.0)
@@ -79,7 +88,7 @@ class Newton:
             certificate.offer(self._theta, self._value)
             previous = decrement
         self._move_to(certificate.theta, certificate.mu)
-        certificate.prove(model.state, self._theta, np.zeros(step.size), is_last=True)
+        certificate.prove(model.state, self._theta, np.zeros_like(step), 1.0, is_last=True)
 
     def _are_digits_cheap(self, decrement: float, previous: float) -> bool:
         """Whether one more step is needed to finish the job, if that squares the decrement."""
@@ -94,7 +103,7 @@ class Newton:
         """
         certificate, start, n_rows = self._certificate, self._theta, self._n_rows
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
-        is_expanded = self._model.is_exact and not self._missed
+        is_expanded, loss = self._model.is_exact and not self._missed, self._objective.loss
         for _ in range(_MOST_BACKTRACKS):
             trial = start + length * step
             if is_expanded:
@@ -108,10 +117,10 @@ class Newton:
                 return True
             # How far the objective and its slope have risen above the first tangent:
             height, steepening = rise / length + decrement, 0.0
-            if self._objective.loss.is_piecewise:
+            if not LOSSES[loss.code].has_log_link:
                 self._missed = max(self._missed, min(decrement, gap))
-                if mu == certificate.mu or not is_expanded:
-                    steepening = self._model.slope(trial, sums, step) / n_rows + decrement
+            if loss.is_piecewise and (mu == certificate.mu or not is_expanded):
+                steepening = self._model.slope(trial, sums, step) / n_rows + decrement
             length *= _shortening(decrement, height, steepening)
             mu, is_expanded = certificate.mu, False
         return False

@@ -4,25 +4,30 @@ objective = Σ weight · loss(y, x · w + b) / rows + l1 |w|₁ + l2 |w|² / 2
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
-from fastsgd._data.sums import NOTHING, PrimalSums, inner, primal_sums, quantile, target_sample
+from fastsgd._data.sums import NOTHING, DualSums, PrimalSums, inner, primal_sums, quantile
+from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.duality import RowLoss, row_loss
 from fastsgd._kernels.losses import LOSSES, UNBOUNDED, solved_code
 from fastsgd._kernels.models import Settings
-from fastsgd._simd.types import Floats
+from fastsgd._simd.types import AnyFloats, Floats
 
 _SAMPLED_TARGETS = 2048
 _WILD = 10.0  # times the upper quartile of a constant's errors
+
+Factors = Floats | float
+"""For the positive and the negative dual variables, or for all."""
 
 
 class Constant(NamedTuple):
     """The best model without weights. It sets the scale of everything else."""
 
-    intercept: float
+    intercept: Any
     value: float  # a NumPy float, by which one may divide even if it is zero
     curvature: float  # of a parabola with this value and the same mean squared slope
     typical_error: float = 0.0  # under a loss with corners
@@ -39,7 +44,7 @@ class Objective(NamedTuple):
     loss: RowLoss
     l1: float
     l2: float
-    fixed_intercept: float | None
+    fixed_intercept: Any  # or None
     constant: Constant
     units: Floats | float = 1.0  # the penalty is on the weights times these
 
@@ -57,9 +62,15 @@ class Objective(NamedTuple):
     @property
     def origin(self) -> Floats:
         """The best model without weights that the intercept allows."""
-        theta, fixed = np.zeros(self.data.n_columns + 1), self.fixed_intercept
-        theta[-1] = self.constant.intercept if fixed is None else fixed
-        return theta
+        fixed = self.fixed_intercept
+        intercept = self.constant.intercept if fixed is None else fixed
+        theta = np.zeros((self.data.n_columns + 1, *getattr(intercept, "shape", ())))
+        theta[-1] = intercept
+        return theta.T
+
+    @property
+    def target_variance(self) -> float:
+        return self.data.target_moments.variance
 
     @property
     def least(self) -> float:
@@ -75,8 +86,10 @@ class Objective(NamedTuple):
         _, _, mean, variance = self.data.moments
         if variance.all():
             return theta
-        idle = theta[:-1] * ((variance == 0) & ((mean == 0) | (self.fixed_intercept is None)))
-        return theta - np.append(idle, -inner(idle, mean))
+        is_idle = (variance == 0) & ((mean == 0) | (self.fixed_intercept is None))
+        idle = theta * np.append(is_idle, False)
+        idle[..., -1] = -np.einsum("...i,i", idle[..., :-1], mean)
+        return theta - idle
 
     def with_loss(self, code: int) -> Self:
         loss, constant = _best_constant(self.data, row_loss(code, 0.0), True)
@@ -85,11 +98,30 @@ class Objective(NamedTuple):
     def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
         return self.data.total(primal_sums, NOTHING, self.loss, theta, with_gradient)
 
+    def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
+        return self.data.total_with(state, sums.dual_sums, self.loss, step, factors)
+
+    def dual_state(self, duals: AnyFloats) -> tuple[Any, Factors]:
+        """A state with these dual variables, and their balancing factors. Found here, those spare
+        a proof a pass over the rows."""
+        data, state = cast(Dataset, self.data), self.data.new_state()
+        slopes = state.reshape(3, -1)[1, : data.n_rows]
+        slopes[:] = duals
+        flows = slopes * sums.targets_and_weights(data.examples, data.selection)[1]
+        return state, self.balancing_factors(flows.clip(min=0.0).sum(), -flows.clip(max=0.0).sum())
+
+    def balancing_factors(self, positive: Any, negative: float) -> Factors:
+        """Those that make the u add up to zero, given their sums by sign."""
+        is_balanced = abs(positive - negative) <= ROUNDING * (positive + negative)
+        if is_balanced or self.fixed_intercept is not None:
+            return 1.0
+        return np.fmin(np.divide((negative, positive), (positive, negative)), 1.0)
+
     def mean_loss(self, theta: Floats) -> float:
         return self.sums(theta).loss / self.data.n_rows
 
     def penalty(self, theta: Floats) -> float:
-        coef = theta[:-1] * self.units
+        coef = theta[..., :-1] * self.units if type(self.units) is not float else theta[..., :-1]
         return 0.5 * self.l2 * inner(coef, coef) + (self.l1 and self.l1 * np.abs(coef).sum())
 
     def value(self, theta: Floats) -> float:
@@ -142,7 +174,7 @@ def _best_constant(data: Summable, loss: RowLoss, is_capped: bool) -> tuple[RowL
 def _centre_and_error(data: Summable, share: float) -> tuple[float, float]:
     """A quantile of the targets, and the upper quartile of other targets' distances from it."""
     for step in data.n_rows // _SAMPLED_TARGETS + 1, 1:
-        targets, weights = np.hstack(data.total(target_sample, step, threaded=False))
+        targets, weights = np.hstack(data.total(sums.target_sample, step, threaded=False))
         if weights.any():
             break
     centre = quantile(targets, weights, share)

@@ -9,23 +9,24 @@ import numpy as np
 from scipy.optimize import brentq
 
 from fastsgd._data.dataset import Dataset, Summable
-from fastsgd._data.sums import ThetaList
+from fastsgd._data.sums import ThetaList, primal_sums
 from fastsgd._kernels.examples import Role
-from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.losses import LOSSES, SOFTMAX
 from fastsgd._kernels.models import Models, Settings, Status
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.certificate import Certificate
 from fastsgd._solvers.dual import DualAscent, suits_ascent
-from fastsgd._solvers.models import assign, can_hold, thetas_of
+from fastsgd._solvers.models import Plan, Run, assign, can_hold, thetas_of
 from fastsgd._solvers.newton import Newton
 from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
-from fastsgd._solvers.runs import Plan, Run
-from fastsgd._threads import BLOCK_ENTRIES, map_threads
+from fastsgd._solvers.softmax import SoftmaxObjective
+from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 
 TOLERANCE, ROUGH = 1e-3, 0.005  # the default `tol`; a `slack` that no user would notice
 # A sample's optimum overfits by about columns / rows.
 _ROWS_PER_COLUMN, _FEWEST_ROWS, _STARTING_SHARE = 50, 2048, 0.1
+_MOST_SHARING = 16  # models in one pass
 _BALANCED = 1e-6  # of the slopes' magnitudes
 
 
@@ -58,8 +59,11 @@ class Problem(NamedTuple):
         cls, data: Summable, roles: Sequence[Role], settings: Settings, intercepts: Floats
     ) -> Self:
         """`intercepts` are those of all the data's models."""
+        if settings.loss == SOFTMAX and data.n_models > data.n_targets:
+            return cls(data, [SoftmaxObjective.of(data, settings, intercepts)])
         objectives = [Objective.of(data.part(r), settings, intercepts[r.model]) for r in roles]
-        return cls(objectives[0].data if data.classes is None else data, objectives)
+        own = data.seen_as(Role(0, roles[0].first)) if data.n_targets > 1 else data
+        return cls(objectives[0].data if data.classes is None else own, objectives)
 
     @property
     def scale(self) -> float:
@@ -80,17 +84,15 @@ class Problem(NamedTuple):
 
     def on(self, rows: Summable) -> Self:
         """On a subset of its rows, with the same scale."""
-        objectives = [
-            each._replace(data=cast(Dataset, rows).with_targets_of(cast(Dataset, each.data)))
-            for each in self.objectives
-        ]
+        seen_like: Any = cast(Dataset, rows).with_targets_of
+        objectives = [each._replace(data=seen_like(each.data)) for each in self.objectives]
         return self._replace(data=rows, objectives=objectives)
 
     def sample(self, share: float = 0.0) -> Self:
         """Enough rows to stand in for a tall table, and at least this share; otherwise itself."""
         size = float(max(_FEWEST_ROWS, _ROWS_PER_COLUMN * self.data.n_columns))
         if self.data.classes is not None and 2 * size <= self.data.n_rows:  # of the rare class too
-            variances = [each.data.target_moments.variance for each in self.objectives]
+            variances = [each.target_variance for each in self.objectives]
             size /= max(sum(variances) / len(variances), 1e-9)
         rows = self.data.sample(max(size, share * self.data.n_rows))
         return self if rows is self.data or not rows.moments.weight else self.on(rows)
@@ -99,64 +101,79 @@ class Problem(NamedTuple):
         self, start: ThetaList | Solution | None = None, tol: float = TOLERANCE, slack: float = 0.0
     ) -> Solution:
         """As near as `Certificate` says. Without a start, a sample of a tall table gives one."""
-        is_quadratic = LOSSES[self.objectives[0].loss.code].is_quadratic
-        if (
-            start is None
-            and not is_quadratic
-            and (sample := self.sample(_STARTING_SHARE)) is not self
-        ):
+        needs_start = start is None and not LOSSES[self.objectives[0].loss.code].is_quadratic
+        if needs_start and (sample := self.sample(_STARTING_SHARE)) is not self:
             start = sample.solve(None, tol, max(slack, TOLERANCE))
 
-        def solve_one(number: int) -> Certificate:
-            certificate = Certificate(self.objectives[number], tol, slack)
-            if isinstance(start, Solution):
-                certificate.mu = start.certificates[number].mu
-                return _minimise(certificate, start.certificates[number].theta)
-            return _minimise(certificate, None if start is None else start[number])
+        certificates = [Certificate(objective, tol, slack) for objective in self.objectives]
+        if isinstance(start, Solution):
+            for certificate, before in zip(certificates, start.certificates, strict=True):
+                certificate.mu = before.mu
+            start = start.thetas
+
+        def solve_some(part: tuple[int, int]) -> None:
+            _minimise(certificates[slice(*part)], None if start is None else start[slice(*part)])
 
         data = self.data  # Dask has its own workers, and small tables gain nothing from threads
         is_large = isinstance(data, Dataset) and data.n_rows * data.row_cost > BLOCK_ENTRIES / 64
-        numbers = range(len(self.objectives))
-        return Solution([*map_threads(solve_one, numbers, self.n_jobs if is_large else 1)])
+        n_sharing = (
+            len(certificates) if slack else 1
+        )  # in the end, a cheap Hessian gives more digits
+        size = _MOST_SHARING if suits_ascent(self.objectives[0], n_sharing) else 1
+        parts = blocks(len(certificates), 1, size)
+        [*map_threads(solve_some, parts, self.n_jobs if is_large else 1)]
+        return Solution(certificates)
 
 
 def solve(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) -> list[Run]:
     """`learning_rate="auto"`: like `train`, but straight to the optimum, and for one setting."""
-    (settings,), runs = grid, []
-    for roles in data.groups:
-        problem = Problem.of(data, roles, settings, models.intercepts)._replace(n_jobs=plan.n_jobs)
-        is_warm = models.coefs[roles[0].model : roles[-1].model + 1].any()
-        start = thetas_of(models, roles, data.columns) if is_warm else None
-        solution = problem.solve(start, max(settings.tol, 0.0))
-        for role, certificate in zip(roles, solution.certificates, strict=True):
+    (settings,), runs = grid, list[Run]()
+    problems = [Problem.of(data, roles, settings, models.intercepts) for roles in data.groups]
+    if len(problems) > 1 and suits_ascent(problems[0].objectives[0]):  # they share its passes
+        problems = [Problem(data, [problem.objectives[0] for problem in problems])]
+    for problem in problems:
+        size = data.n_models // len(problems)
+        own, start = data.roles[len(runs) : len(runs) + size], None
+        if models.coefs[len(runs) : len(runs) + size].any():
+            start = thetas_of(models, own, data.columns)
+            start = start if size == len(problem.objectives) else start[None]
+        solution = problem._replace(n_jobs=plan.n_jobs).solve(start, max(settings.tol, 0.0))
+        for certificate in solution.certificates:
             if not (can_hold(models, certificate.theta) and np.isfinite(certificate.value)):
                 raise FloatingPointError
-            assign(models, role.model, data.columns, certificate.theta)
             curve = np.array([*certificate.values[:-1], certificate.value])
             curve -= certificate.objective.least
-            models.stats["epochs"][role.model] = curve.size
+            lines = assign(models, len(runs), data.columns, certificate.theta)
+            models.stats["epochs"][lines] = curve.size
             if plan.reporter:
                 plan.reporter.solved(curve)
             runs.append(Run(Status.converged.value, curve, certificate=certificate))
     return runs
 
 
-def _minimise(certificate: Certificate, start: Floats | None) -> Certificate:
-    objective = certificate.objective
-    is_constant = objective.fixed_intercept is None and not objective.data.target_moments.variance
-    if is_constant or not (objective.data.moments.weight and objective.constant.value):
-        certificate.offer(objective.origin, objective.value(objective.origin))
-        return certificate
-    start = None if start is None else objective.without_constant_columns(start)
-    if suits_ascent(objective):
-        DualAscent(certificate, start).ascend()
-        start = None
-    if not certificate.is_complete:
-        Newton(certificate, start).descend()
-    is_hinge = certificate.mu and objective.loss.is_margin
-    if objective.fixed_intercept is None and not (certificate.slack or is_hinge):
-        _settle_intercept(certificate)
-    return certificate
+def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> None:
+    objectives = [certificate.objective for certificate in certificates]
+    starts: list[Any] = [None] * len(objectives)
+    if start is not None:
+        starts = [*map(type(objectives[0]).without_constant_columns, objectives, start)]
+    for certificate, objective in zip(certificates, objectives, strict=True):
+        is_constant = objective.fixed_intercept is None and not objective.target_variance
+        if is_constant or not (objective.data.moments.weight and objective.constant.value):
+            certificate.offer(objective.origin, objective.value(objective.origin))
+            certificate.is_stationary = True
+    is_suited = len(objectives) > 1 or suits_ascent(objectives[0])
+    if is_suited and not all([each.is_complete for each in certificates]):
+        ascent = DualAscent(certificates)
+        if start is not None:
+            ascent.start_from(starts)
+        ascent.ascend()
+        starts = [None] * len(starts)
+    for certificate, objective, theta in zip(certificates, objectives, starts, strict=True):
+        if not certificate.is_complete:
+            Newton(certificate, theta).descend()
+        is_rough = certificate.slack or (certificate.mu and objective.loss.is_margin)
+        if objective.fixed_intercept is None and certificate.theta.ndim == 1 and not is_rough:
+            _settle_intercept(certificate)
 
 
 def _settle_intercept(certificate: Certificate) -> None:
@@ -167,13 +184,14 @@ def _settle_intercept(certificate: Certificate) -> None:
     tolerance = _BALANCED * max(size, TOLERANCE * n_rows * constant.slope)
     if certificate.mu:  # the sum jumps as each row passes its corner
         tolerance = data.moments.weight / n_rows * (loss.high - loss.low)
+    if abs(first_slope) <= tolerance:
+        return
+    data.total_with(state := data.new_state(), primal_sums, loss, theta)  # it holds the scores
 
     @cache
     def slope(shift: float) -> float:
-        if not (shift or math.isnan(first_slope)):
-            return first_slope
         moved = np.append(theta[:-1], theta[-1] + shift)
-        sums = objective.sums(moved)
+        sums = objective.dual_sums(state, np.array((shift,)), 1.0)
         certificate.offer(moved, sums.loss / n_rows + objective.penalty(moved))
         return sums.slope if abs(sums.slope) > tolerance else 0.0
 
@@ -183,4 +201,4 @@ def _settle_intercept(certificate: Certificate) -> None:
         while slope(reach) / slope(0.0) > 0:
             reach *= 4
         if math.isfinite(slope(reach)):
-            brentq(slope, 0.0, reach, xtol=abs(reach) * TOLERANCE, disp=False)
+            brentq(slope, 0.0, reach, xtol=abs(reach) * _BALANCED, disp=False)

@@ -7,19 +7,13 @@ that has proved slow, by the Hessian of a sample of the rows.
 """
 
 import math
-from functools import partial
+import operator
 
 import numpy as np
 
+from fastsgd._data import sums
 from fastsgd._data.dataset import Summable
-from fastsgd._data.sums import (
-    NOTHING,
-    PrimalSums,
-    column_moments,
-    hessian_product,
-    inner,
-    primal_sums,
-)
+from fastsgd._data.sums import NOTHING, PrimalSums, column_moments, inner, primal_sums
 from fastsgd._kernels.batch.matrices import cholesky_solve
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.duality import Smoothing
@@ -29,18 +23,21 @@ from fastsgd._solvers.conjugate_gradients import Hessian, Mask, conjugate_gradie
 from fastsgd._solvers.objective import Objective
 from fastsgd._threads import check_cancelled
 
-_WIDEST_FOR_HESSIAN = 2048
+WIDEST_FOR_HESSIAN = 2048
 _RIDGE, _EXACT = 1e-13, 1e-7
 FIRST_BUDGET, _MOST_PRODUCTS = 16, 1024  # passes
 # A pass costs as much as reading so many more entries, and reading one so many multiplications.
 _PASS_ENTRIES, _MULTIPLICATIONS = 100_000, 6
 
 
-def hessian_rows(data: Summable, budget: float) -> float:
-    """Of how many rows a Hessian can be summed and factorised in the time of `budget` passes."""
-    side, entries = data.n_columns + 1, data.n_rows * data.row_cost + _PASS_ENTRIES
-    rows = budget * entries * _MULTIPLICATIONS / (side * side / 2) - side
-    if side > _WIDEST_FOR_HESSIAN or rows < min(2 * side, data.n_rows / 2):
+def hessian_rows(data: Summable, budget: float, n_classes: int = 1) -> float:
+    """Of how many rows a Hessian can be summed and factorised in the time of `budget` passes.
+    Under softmax it has a block for each pair of classes."""
+    side, n_blocks = data.n_columns + 1, max(math.comb(n_classes, 2), 1)
+    entries = n_classes * data.n_rows * data.row_cost + min(n_classes, 4) * _PASS_ENTRIES
+    spare = budget * entries * _MULTIPLICATIONS - (n_classes * side) ** 3 / 2
+    rows = spare / (n_blocks * side * side / 2 + (n_blocks - 1) * data.row_cost * _MULTIPLICATIONS)
+    if n_classes * side > WIDEST_FOR_HESSIAN or rows < min(2 * side, data.n_rows / 2):
         return 0.0
     return rows if 2 * rows < data.n_rows else math.inf
 
@@ -48,18 +45,18 @@ def hessian_rows(data: Summable, budget: float) -> float:
 class QuadraticModel:
     """Its values are sums over rows, not means. `state` is that of the latest expansion."""
 
+    damping = 0.0
+
     def __init__(self, objective: Objective) -> None:
-        data, self._loss = objective.data, objective.loss
+        data, self._loss, self._objective = objective.data, objective.loss, objective
         self._data, self.state, size = data, data.new_state(), data.n_columns + 1
         self._is_centred = objective.fixed_intercept is None
         weight, _, mean, variance = data.moments
         self._sampled_curvature = weight
-        self._padded_shift, self._variance = (
-            np.zeros(padded(size)),
-            np.concatenate((variance, (1.0,))),
-        )
-        units = np.zeros(size)
-        self._padded_shift[size - 1], units[:-1] = 1.0, objective.units
+        self._padded_shift = np.zeros(padded(size))
+        self._variance = np.concatenate((variance, (1.0,)))
+        units = np.zeros_like(objective.origin)
+        self._padded_shift[size - 1], units[..., :-1] = 1.0, objective.units
         self._shift = self._padded_shift[: size - 1]  # minus the centre
         if self._is_centred:
             self._shift -= mean
@@ -69,11 +66,15 @@ class QuadraticModel:
         self._l2 = data.n_rows * objective.l2 * units * units
         # Infinite curvature holds a fixed intercept, and the weight of a constant column.
         self._diagonal = np.where(self._variance, self._l2, np.inf)
-        self._ridge = _RIDGE * data.n_rows * objective.constant.curvature * self._variance
+        curvature = data.n_rows * objective.constant.curvature
+        self._ridge = np.full_like(units, _RIDGE * curvature * self._variance)
         self._resolved = NOTHING
-        self._budget, self._rows = FIRST_BUDGET, hessian_rows(data, FIRST_BUDGET)
+        self._budget, self._rows = FIRST_BUDGET, self._affordable_rows(FIRST_BUDGET)
         if 0 < self._rows < math.inf:  # the diagonal may do, for less than one sampled Hessian
             self._budget, self._rows = FIRST_BUDGET // 2, 0.0
+
+    def _affordable_rows(self, budget: float) -> float:
+        return hessian_rows(self._data, budget)
 
     @property
     def is_exact(self) -> bool:
@@ -113,46 +114,57 @@ class QuadraticModel:
         Iterations end once the gradient has shrunk by `accuracy`, or the model has fallen by
         `room`, which is all that the objective could.
         """
-        size, side, matrix = theta.size, self._padded_shift.size, sums.hessian
-        own = matrix[: size * side : side + 1]  # the diagonal of the loss's Hessian
-        if self.is_exact:
-            off_centre = matrix[(size - 1) * side :][:size] / (sums.curvature or 1.0)
-        else:
-            own, off_centre = self._exact_diagonal(own)
+        lower, own, off_centre = self._curvatures(sums)
         off_centre[-1] = 0.0
         off_centre *= self._is_centred
         # A ridge keeps rounding in the gradient from becoming a step along dependent columns.
-        self._resolved = own * (1 - _EXACT) - sums.curvature * off_centre * off_centre
+        self._resolved = own * (1 - _EXACT) - own[..., -1:] * off_centre * off_centre
         diagonal = self._diagonal + _RIDGE * own + self._ridge
+        if self.damping and not self._loss.is_piecewise:  # as in Levenberg and Marquardt's method
+            diagonal += self.damping * self._variance
 
         gradient = self._centred(sums.gradient + self._l2 * theta)
-        if self.is_exact and not self._l1.size:
+        if self.is_exact and not self._l1.size and theta.ndim == 1:
             step = -gradient
-            cholesky_solve(matrix, side, diagonal, step)
+            cholesky_solve(sums.hessian, self._padded_shift.size, diagonal, step)
         else:
-            hessian = self._hessian(matrix.reshape(-1, side)[:size, :size], own, diagonal)
-            effort = (
-                (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else (accuracy, room, self._budget)
-            )
-            step, is_done = conjugate_gradients(hessian, theta, gradient, self._l1, *effort)
+            accuracy /= 3 if self._rows else 1  # a sampled Hessian has cost many products
+            hessian = self._hessian(lower, own, diagonal)
+            accuracy, most = (_EXACT, _MOST_PRODUCTS) if self.is_exact else (accuracy, self._budget)
+            effort = accuracy, room, most
+            step, is_done = conjugate_gradients(hessian, theta, gradient, self._l1, effort)
             if not is_done:  # a better preconditioner is then worth its cost
                 self._budget = min(2 * self._budget, _MOST_PRODUCTS)
-                self._rows = hessian_rows(self._data, self._budget)
+                self._rows = self._affordable_rows(self._budget)
         decrement = -inner(gradient, step)
         if 10 * inner(step, self._ridge * step) > decrement > ROUNDING * room:
             self.lower_ridge()
         if self._l1.size:
             decrement += inner(self._l1, np.abs(theta) - np.abs(theta + step))
-        step[-1] += inner(self._shift, step[:-1])
+        step = self._uncentred(step)
         self._shift -= off_centre[:-1]
         return step, max(decrement, 0.0)
 
     def _centred(self, gradient: Floats) -> Floats:
-        gradient[:-1] += gradient[-1] * self._shift
+        gradient[..., :-1] += gradient[..., -1:] * self._shift
         return gradient
 
-    def _exact_diagonal(self, sampled: Floats) -> tuple[Floats, Floats]:
-        """And the rows' mean about the centre. It replaces what a sample has all but missed."""
+    def _uncentred(self, step: Floats) -> Floats:
+        step = step.copy("K")
+        step[..., -1] += np.einsum("...i,i", step[..., :-1], self._shift)
+        return step
+
+    def _product(self, vector: Floats) -> Floats:
+        return self._data.total_with(self.state, sums.hessian_product, vector)
+
+    def _curvatures(self, sums: PrimalSums) -> tuple[Floats, Floats, Floats]:
+        """The lower triangle of the loss's Hessian, if there is one, its exact diagonal, and the
+        rows' mean about the centre. That diagonal replaces what a sample has all but missed."""
+        size, side = self._variance.size, self._padded_shift.size
+        lower = sums.hessian.reshape(-1, side)[:size, :size]
+        sampled = sums.hessian[: size * side : side + 1]
+        if self.is_exact:
+            return lower, sampled, lower[-1] / (sums.curvature or 1.0)
         weight, _, mean, variance = self._data.total_with(self.state, column_moments)
         if self._is_centred and weight and not sampled.size:
             self._shift[:] = -mean
@@ -160,7 +172,7 @@ class QuadraticModel:
         exact = weight * (np.append(variance, 0.0) + off_centre * off_centre)
         if sampled.size:
             np.copyto(sampled, exact, where=2 * sampled < exact)
-        return exact, off_centre
+        return lower, exact, off_centre
 
     def _hessian(self, lower: Floats, own: Floats, diagonal: Floats) -> Hessian:
         inverse = 1 / (own + diagonal)
@@ -168,31 +180,34 @@ class QuadraticModel:
 
         def times_by_rows(vector: Floats) -> Floats:
             check_cancelled()
-            raw = np.append(vector[:-1], vector[-1] + inner(self._shift, vector[:-1]))
-            product = self._data.total_with(self.state, hessian_product, raw)
-            return self._centred(product) + ridge * vector
+            return self._centred(self._product(self._uncentred(vector))) + ridge * vector
 
         if not lower.size:
             return Hessian(times_by_rows, lambda slopes, free: slopes * inverse * free, inverse)
-        solve = _Factors(lower, diagonal).solve
+        if lower.ndim == 3:  # a block for each class
+            blocks = [Cholesky(*pair).solve for pair in zip(lower, diagonal, strict=True)]
+            solve = lambda *pair: np.array([*map(operator.call, blocks, *pair)])  # noqa: E731
+            return Hessian(times_by_rows, solve, inverse)
+        solve = Cholesky(lower, diagonal).solve
         if not self.is_exact:
             return Hessian(times_by_rows, solve, inverse)
-        whole = np.where(np.tri(own.size, dtype=bool), lower, lower.T) + np.diag(ridge)
-        return Hessian(partial(np.einsum, "ij,j", whole), solve, inverse)
+        whole = np.where(np.tri(own.size, dtype=bool), lower, lower.T) + np.diag(ridge.ravel())
+        whole = whole.reshape(*own.shape, -1)
+        return Hessian(lambda v: np.einsum("...j,j", whole, v.ravel()), solve, inverse)
 
 
-class _Factors:
+class Cholesky:
     """Solves with a part of a matrix, which is factorised anew only when that part changes."""
 
     def __init__(self, lower: Floats, diagonal: Floats) -> None:
         self._lower, self._diagonal, self._factor, self._chosen = lower, diagonal, NOTHING, b""
 
     def solve(self, vector: Floats, is_chosen: Mask) -> Floats:
-        part, solution, diagonal = vector[is_chosen], np.zeros(vector.size), NOTHING
+        part, solution, diagonal = vector[is_chosen], np.zeros(vector.shape), NOTHING
         if self._chosen != (chosen := is_chosen.tobytes()):
-            self._chosen, diagonal = chosen, self._diagonal[is_chosen]
+            self._chosen, diagonal, kept = chosen, self._diagonal[is_chosen], is_chosen.ravel()
             self._factor = np.zeros((part.size, padded(part.size)))
-            self._factor[:, : part.size] = self._lower[is_chosen].compress(is_chosen, axis=1)
+            self._factor[:, : part.size] = self._lower[kept].compress(kept, axis=1)
         cholesky_solve(self._factor.ravel(), padded(part.size), diagonal, part)
         solution[is_chosen] = part
         return solution

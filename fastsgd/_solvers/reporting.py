@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
@@ -11,27 +11,20 @@ from fastsgd._kernels.models import Stats, Status
 from fastsgd._simd.types import Floats
 
 
-class Bar(Protocol):
-    def update(self, n: int) -> object: ...
-
-
-def progress_bar(
-    wanted: bool, total: float | None, unit: str
-) -> AbstractContextManager[Bar | None]:
+def progress_bar(wanted: bool, total: float | None, unit: str) -> AbstractContextManager[Any]:
     """A tqdm bar, or None."""
     if not wanted:
         return nullcontext()
     try:
         from tqdm.auto import tqdm
     except ImportError as error:
-        raise ImportError(
-            "progress=True needs tqdm, which is in fastsgd's 'progress' extra."
-        ) from error
+        message = "progress=True needs tqdm, which is in fastsgd's 'progress' extra."
+        raise ImportError(message) from error
     return tqdm(total=total, unit=unit)
 
 
 class Reporter:
-    def __init__(self, is_verbose: bool, bar: Bar | None) -> None:
+    def __init__(self, is_verbose: bool, bar: Any) -> None:
         self.is_verbose, self._bar, self._started = is_verbose, bar, time.perf_counter()
 
     def solved(self, values: Floats) -> None:
@@ -61,12 +54,6 @@ class Reporter:
 
 
 @contextmanager
-def _reporting(is_verbose: bool, progress: bool, epochs: float) -> Iterator[Reporter]:
+def reporting(verbose: int, progress: bool, epochs: float) -> Iterator[Reporter | None]:
     with progress_bar(progress, epochs, "epoch") as bar:
-        yield Reporter(is_verbose, bar)
-
-
-def reporting(
-    verbose: int, progress: bool, epochs: float
-) -> AbstractContextManager[Reporter | None]:
-    return _reporting(bool(verbose), progress, epochs) if verbose or progress else nullcontext()
+        yield Reporter(bool(verbose), bar) if verbose or progress else None

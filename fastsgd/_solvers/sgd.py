@@ -15,10 +15,9 @@ from fastsgd._kernels.sgd.epochs import Mode, judge_score
 from fastsgd._kernels.shuffle import GIVEN, HEADER, Orders, draw_permutations
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.types import Floats
-from fastsgd._solvers.block_averaging import train_on_blocks
 from fastsgd._solvers.early_stopping import validator
 from fastsgd._solvers.learner import PUBLISH_ALL, Learner, Members, shared_passes
-from fastsgd._solvers.runs import NONE_HELD_OUT, Plan, Run
+from fastsgd._solvers.models import NONE_HELD_OUT, Plan, Run
 from fastsgd._threads import map_threads
 
 FEWEST_ENTRIES_FOR_THREADS = 2**20
@@ -27,8 +26,7 @@ _EPOCHS_AT_ONCE, _DRAWN_ROWS_AT_ONCE = 256, 2**16
 
 def train(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) -> list[Run]:
     """`models` has a line for each role under the first settings, then the second, and so on."""
-    if not isinstance(data, Dataset):
-        return train_on_blocks(data, grid, models, plan)
+    assert isinstance(data, Dataset)
     roles = data.roles
     table = [
         [plan.member(settings, role, r * len(roles)) for role in roles]
@@ -37,7 +35,8 @@ def train(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) 
     if len(models.coefs) == 1 or (plan.reporter and plan.reporter.is_verbose):
         passes: list[Members] = [[member] for line in table for member in line]
     else:  # several targets share a pass, or else several settings
-        lines = table if data.n_targets > 1 else zip(*table, strict=True)
+        is_even = all([role.positive_weight == role.negative_weight == 1 for role in roles])
+        lines = table if data.n_targets > 1 and is_even else zip(*table, strict=True)
         passes = [each for line in lines for each in shared_passes(line, data.n_columns)]
     if len(passes) == 1:
         return _Trainer(data, models, passes[0], plan).run()
@@ -94,12 +93,8 @@ class _Trainer:
         finally:
             learner.on_epoch = None  # a cycle would keep the buffers until the next collection
         curves = np.concatenate([*self._curves, learner.results.curves], axis=1)
-        return [
-            _run(settings, Stats._make(stat), curve, scores)
-            for (settings, _), stat, curve, scores in zip(
-                self._members, learner.results.stats.tolist(), curves, self._scores, strict=True
-            )
-        ]
+        grid, stats = [settings for settings, _ in self._members], learner.results.stats.tolist()
+        return [*map(_run, grid, map(Stats._make, stats), curves, self._scores)]
 
     def _after_epochs(self) -> None:
         learner, plan = self._learner, self._plan
@@ -133,13 +128,9 @@ class _Trainer:
 
 def _run(settings: Settings, stat: Stats, curve: Floats, scores: list[float]) -> Run:
     stable = 2.0 / LOSSES[settings.loss].curvature  # other rules than the plain one note none
-    return Run(
-        int(stat.status),
-        curve[: int(stat.epochs)].copy(),
-        stat.overshoot > stable,
-        _step_sum(settings, stat.steps),
-        np.array(scores) if scores else None,
-    )
+    losses, step_sum = curve[: int(stat.epochs)].copy(), _step_sum(settings, stat.steps)
+    validation = np.array(scores) if scores else None
+    return Run(int(stat.status), losses, stat.overshoot > stable, step_sum, validation)
 
 
 def _step_sum(settings: Settings, steps: float) -> float:

@@ -5,18 +5,19 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 
 import math
 
-from fastsgd._kernels.rows import padded
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, copy_row
+from fastsgd._kernels.rows import Rows, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run, entry_run
 from fastsgd._simd.types import Floats
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, opaque, width
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
 _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
 
 
 @subroutine
-def add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) -> None:
+def _add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) -> None:
     """matrix += linesᵀ · lines, in tiles of four by eight that stay in registers."""
     side, zero = padded(size), entry_run(0.0)
     for i in range(0, size, 4):
@@ -35,6 +36,32 @@ def add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) -> 
             store(matrix, at + side, load(matrix, at + side, a) + b)
             store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + c)
             store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + d)
+
+
+@inline
+def sample_row(
+    rows: Rows, row: int, share: float, limit: float, shift: Floats, waiting: Floats, matrix: Floats
+) -> None:
+    """Add share · a aᵀ, for a = [row, 0] + shift. Rows whose share is under the `limit` are sampled
+    in proportion to it (Xu and others, 2016).
+
+    `waiting` starts with a vector of zeros, which comes to hold the count of rows taken and the
+    share passed over. Then it has room for `ROWS_AT_ONCE` padded rows.
+    """
+    waiting[1] += min(share, limit)
+    if share != 0.0 and waiting[1] >= limit:
+        line = waiting[WIDEST + int(waiting[0]) % ROWS_AT_ONCE * shift.size :]
+        copy_row(rows, row, math.sqrt(max(share, limit)), shift, line)
+        waiting[0], waiting[1] = waiting[0] + 1.0, waiting[1] - limit
+        if not int(waiting[0]) % ROWS_AT_ONCE:
+            _add_outer_products(waiting[WIDEST:], ROWS_AT_ONCE, rows.n_columns + 1, matrix)
+
+
+@inline
+def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
+    count = int(waiting[0]) % ROWS_AT_ONCE
+    if count:
+        _add_outer_products(waiting[WIDEST:], count, size, matrix)
 
 
 @inline
@@ -101,3 +128,31 @@ def subtract_outer_product(matrix: Floats, size: int, factor: float, vector: Flo
         while i < size:
             store(matrix, i * side + j, load(matrix, i * side + j, x) - root * item(vector, i) * x)
             i = opaque(i + 1)
+
+
+@kernel
+def relax(
+    matrix: Floats, vectors: Floats, is_residual: bool, rate: float, tol: float, changes: Floats
+) -> int:
+    """Batch gradient descent on squared error, without X. With A = [1, X], the gradient AᵀAθ - Aᵀy
+    and the residual Aθ - y both follow v ← v - rate · M v, where the matrix M is AᵀA for the one
+    and AAᵀ for the other. θ follows from the sum of all the v.
+
+    It steps until `changes`, of the summed squared error, is full, or one is small or not finite.
+    `vectors` holds v, the running sum, and scratch space, all padded. Returns the steps taken.
+    """
+    vector, total, moves = vectors[0], vectors[1], vectors[2]
+    for step in range(changes.size):
+        times_vector(matrix, vector.size, vector, moves)
+        # The change is a product of small terms, never a difference of two large losses.
+        terms, at = column_run(0.0), 0
+        while at < vector.size:
+            old, move = load(vector, at, terms), rate * load(moves, at, terms)
+            terms -= (move if is_residual else rate * old) * (2.0 * old - move)
+            store(total, at, load(total, at, terms) + old)
+            store(vector, at, old - move)
+            at = opaque(at + COLUMNS_AT_ONCE)
+        changes[step] = change = collapse(terms, 0.0)
+        if abs(change) < tol or not math.isfinite(change):
+            return step + 1
+    return changes.size

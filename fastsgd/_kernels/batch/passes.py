@@ -5,32 +5,23 @@ The `state` has three padded lines, with each selected row's score, slope and cu
 latest primal pass. Outputs that are empty are left out.
 """
 
-import math
-
-from fastsgd._kernels.batch.matrices import add_outer_products
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, copy_row, row_number
-from fastsgd._kernels.duality import (
-    RowLoss,
-    Smoothing,
-    dual_terms,
-    exact_terms,
-    secant_curvature,
-    smoothed,
-)
+from fastsgd._kernels import duality
+from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_row
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, row_number
+from fastsgd._kernels.duality import RowLoss, Smoothing, dual_terms, exact_terms, smoothed
 from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.rows import add_magnitudes, add_row, dot, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, store
-from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
 from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, maximum, minimum, opaque, where
 
 ROUNDING = 1e-12  # of the sum of its terms' magnitudes, for a sum over rows
 
 # The lines of the scratch space. The rows that wait to be added to the Hessian follow them.
-_TARGETS, _WEIGHTS, _SCORES, _SLOPES, _CURVATURES, SCRATCH = range(
-    0, 6 * ROWS_AT_ONCE, ROWS_AT_ONCE
-)
+SCRATCH = 5 * ROWS_AT_ONCE
+_TARGETS, _WEIGHTS, _SCORES, _SLOPES, _CURVATURES = range(0, SCRATCH, ROWS_AT_ONCE)
 
 
 @inline
@@ -84,13 +75,12 @@ def primal_sums(
 ) -> tuple[float, ...]:
     """The sums of `PrimalSums`, for a smoothed loss. `theta` may be an intercept alone.
 
-    The padded Hessian is that of [row, 0] + `shift`. Rows whose curvature is under `threshold`
-    are sampled for it, in proportion to that curvature (Xu and others, 2016).
+    The padded Hessian is that of [row, 0] + `shift`. `sample_row` explains `threshold`.
     """
     mu, previous_mu, damping = smoothing
     losses = values = previous_values = gaps = column_run(0.0)
     weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
-    rows, side, size, sampled, unsampled = examples.rows, shift.size, state.size // 3, 0, 0.0
+    rows, side, size, waiting = examples.rows, shift.size, state.size // 3, scratch[SCRATCH:]
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
         count, at = _read(examples, selection, first, theta, scratch), 0
         while at < count:
@@ -105,7 +95,9 @@ def primal_sums(
                 if loss.is_piecewise:
                     old_score, old_slope, old_curvature = _stored(state, first + at)
                     dual = old_slope + old_curvature * (score - old_score)
-                    curvature = secant_curvature(loss, target, score, mu, slope, dual, damping)
+                    curvature = duality.secant_curvature(
+                        loss, target, score, mu, slope, dual, damping
+                    )
                 store(state, first + at, score)
                 store(state, size + first + at, slope)
                 store(state, 2 * size + first + at, curvature)
@@ -129,29 +121,13 @@ def primal_sums(
                 store(row_losses, first + at - selection.start, item(scratch, _SCORES + at))
             if gradient.size and item(scratch, _SLOPES + at) != 0.0:
                 add_row(rows, row, item(scratch, _SLOPES + at), gradient)
-            share = item(scratch, _CURVATURES + at)
-            unsampled += min(share, threshold)
-            if side and share != 0.0 and unsampled >= threshold:
-                unsampled -= threshold
-                line = scratch[SCRATCH + sampled % ROWS_AT_ONCE * side :]
-                copy_row(rows, row, math.sqrt(max(share, threshold)), shift, line)
-                sampled += 1
-                if not sampled % ROWS_AT_ONCE:
-                    add_outer_products(scratch[SCRATCH:], ROWS_AT_ONCE, theta.size, hessian)
-    if sampled % ROWS_AT_ONCE:
-        add_outer_products(scratch[SCRATCH:], sampled % ROWS_AT_ONCE, theta.size, hessian)
-    return (
-        collapse(losses, 0.0),
-        collapse(values, 0.0),
-        collapse(previous_values, 0.0),
-        collapse(gaps, 0.0),
-        collapse(weights, 0.0),
-        collapse(squared_weights, 0.0),
-        collapse(slopes, 0.0),
-        collapse(squared_slopes, 0.0),
-        collapse(curvatures, 0.0),
-        float(sampled),
-    )
+            if side:
+                share = item(scratch, _CURVATURES + at)
+                sample_row(rows, row, share, threshold, shift, waiting, hessian)
+    add_waiting_rows(waiting, theta.size, hessian)
+    of_values = unpacked(collapse_four(losses, values, previous_values, gaps))
+    of_weights = unpacked(collapse_four(weights, squared_weights, slopes, squared_slopes))
+    return (*of_values, *of_weights, collapse(curvatures, 0.0), item(waiting, 0))
 
 
 @kernel
@@ -161,8 +137,7 @@ def dual_sums(
     state: Floats,
     loss: RowLoss,
     step: Floats,
-    positive_factor: float,
-    negative_factor: float,
+    factors: Floats,
     scratch: Floats,
     gradient: Floats,
     magnitudes: Floats,
@@ -182,7 +157,7 @@ def dual_sums(
             dual = slope + curvature * change
             dual = where(abs(dual) > ROUNDING * abs(slope), dual, 0.0)
             dual = dual_terms(loss, target, score, terms, dual)[0]
-            dual *= where(dual > 0.0, positive_factor, negative_factor)
+            dual *= where(dual > 0.0, factors[0], factors[1])
             dual, tangent = dual_terms(loss, target, score, terms, dual)
             store(scratch, _SLOPES + at, weight * dual)
             losses += weight * terms[0]
@@ -191,18 +166,12 @@ def dual_sums(
             positives += weight * maximum(dual, 0.0)
             negatives -= weight * minimum(dual, 0.0)
             at = opaque(at + COLUMNS_AT_ONCE)
-        for at in range(count):
+        for at in range(count if step.size > 1 else 0):
             row, factor = row_number(selection, first + at), item(scratch, _SLOPES + at)
             if factor != 0.0:
                 add_row(examples.rows, row, factor, gradient)
                 add_magnitudes(examples.rows, row, abs(factor), magnitudes)
-    return (
-        collapse(losses, 0.0),
-        collapse(slopes, 0.0),
-        collapse(tangents, 0.0),
-        collapse(positives, 0.0),
-        collapse(negatives, 0.0),
-    )
+    return *unpacked(collapse_four(losses, slopes, tangents, positives)), collapse(negatives, 0.0)
 
 
 @kernel

@@ -5,20 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsgd._kernels import rows as layout
 from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.rows import (
-    DenseRows,
-    Rows,
-    SparseRows,
-    add_row,
-    by_layout,
-    dot,
-    extent,
-    is_cached,
-    is_dense,
-    prefetch_distance,
-    prefetch_row,
-)
+from fastsgd._kernels.rows import DenseRows, Rows, SparseRows, extent, is_dense, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, column_run
@@ -54,30 +43,24 @@ def copy_row(rows: Rows, row: int, factor: float, shift: Floats, line: Floats) -
         store(line, at, factor * x)
         at = opaque(at + COLUMNS_AT_ONCE)
     if not is_dense(rows):
-        add_row(rows, row, factor, line)
+        layout.add_row(rows, row, factor, line)
 
 
 @kernel
 def predict_rows(
-    rows: Rows,
-    row_numbers: NDArray[np.uint32],
-    start: int,
-    stop: int,
-    coefs: AnyFloats,
-    intercepts: Floats,
-    out: Floats,
+    rows: Rows, selection: Selection, coefs: AnyFloats, intercepts: Floats, out: Floats
 ) -> float:
     """Fill the flat `out` with each selected row's scores under the flat `coefs`. Returns 0 if all
     are finite."""
-    selection, zero_if_finite = Selection(row_numbers, start, stop), 0.0
-    distance = 0 if is_cached(rows) and not row_numbers.size else prefetch_distance(rows)
+    (row_numbers, start, stop), zero_if_finite = selection, 0.0
+    distance = 0 if layout.is_cached(rows) and not row_numbers.size else prefetch_distance(rows)
     for first in range(start, stop, ROWS_AT_ONCE):
         for model in range(intercepts.size):
             coef, intercept = coefs[model * rows.n_columns :], item(intercepts, model)
             for position in range(first, min(first + ROWS_AT_ONCE, stop)):
                 row = row_number(selection, position)
                 ahead = row_number(selection, position + distance) if distance else row
-                score = dot(rows, row, ahead, coef, 0.0) + intercept
+                score = layout.dot(rows, row, ahead, coef, 0.0) + intercept
                 store(out, (position - start) * intercepts.size + model, score)
                 zero_if_finite += 0.0 * score
     return zero_if_finite
@@ -98,7 +81,7 @@ def copy_rows(rows: Rows, selection: Selection, shift: Floats, block: Floats) ->
     """Write each row, plus `shift`, into the flat `block`, which has a vector to spare."""
     distance = prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
-        prefetch_row(rows, row_number(selection, position + distance))
+        layout.prefetch_row(rows, row_number(selection, position + distance))
         line = block[(position - selection.start) * shift.size :]
         copy_row(rows, row_number(selection, position), 1.0, shift, line)
 
@@ -112,12 +95,10 @@ def _add_deviation(sums: Floats, size: int, column: int, x: Real, weight: float)
 
 
 def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Floats) -> Real:
-    nonzeros, column = column_run(0.0), 0
+    nonzeros, column, first = column_run(0.0), 0, row * rows.n_columns
     while column < rows.n_columns:
         prefetch(rows.values, ahead * rows.n_columns + column)
-        x = load_up_to(
-            rows.values, row * rows.n_columns + column, rows.n_columns - column, nonzeros
-        )
+        x = load_up_to(rows.values, first + column, rows.n_columns - column, nonzeros)
         _add_deviation(sums, sums.size // 4, column, x, weight)
         nonzeros += where(x != 0.0, weight, 0.0)
         column = opaque(column + COLUMNS_AT_ONCE)
@@ -125,7 +106,7 @@ def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums
 
 
 def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Floats) -> Real:
-    prefetch_row(rows, ahead)
+    layout.prefetch_row(rows, ahead)
     first, end = extent(rows, row)
     size = sums.size // 4
     for entry in range(first, end):
@@ -135,7 +116,7 @@ def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, su
     return column_run(0.0) + weight * (end - first) / COLUMNS_AT_ONCE
 
 
-_add_deviations = by_layout(_dense_deviations, _sparse_deviations)
+_add_deviations = layout.by_layout(_dense_deviations, _sparse_deviations)
 
 
 @kernel
@@ -157,7 +138,7 @@ def column_moments(
             weight = target_and_weight(examples, row, 0.0)[1] * item(factors, position)
         if weight != 0.0:
             if total == 0.0:
-                add_row(rows, row, 1.0, sums)
+                layout.add_row(rows, row, 1.0, sums)
             total += weight
             nonzeros += _add_deviations(rows, row, ahead, weight, sums)
     at = 0

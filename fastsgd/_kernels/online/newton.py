@@ -22,45 +22,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsgd._kernels import rows as layout
 from fastsgd._kernels.batch.scans import Selection, row_number
 from fastsgd._kernels.duality import RowLoss, exact_terms, smoothed
 from fastsgd._kernels.examples import Examples, Role, prefetch_target, target_and_weight
-from fastsgd._kernels.losses import LOG_LOSS, NO_COUNTS, SQUARED_ERROR, loss_terms
+from fastsgd._kernels.losses import LOG_LOSS, NO_COUNTS, SOFTMAX, SQUARED_ERROR, loss_terms
 from fastsgd._kernels.models import RECENT, Models, Settings
-from fastsgd._kernels.online.preconditioner import (
-    WIDENING,
-    Preconditioner,
-    add_to_sums,
-    column_at,
-    precondition,
-    widen,
-)
-from fastsgd._kernels.rows import (
-    DenseRows,
-    Rows,
-    add_row,
-    by_layout,
-    cell_run,
-    dot,
-    extent,
-    is_dense,
-    prefetch_distance,
-    prefetch_row,
-    squared_norm,
-)
+from fastsgd._kernels.online import preconditioner
+from fastsgd._kernels.online.preconditioner import WIDENING, Preconditioner, column_at, precondition
+from fastsgd._kernels.rows import DenseRows, Rows, add_row, cell_run, dot, extent, is_dense
 from fastsgd._kernels.sgd.schedules import decay
+from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import AnyFloats, Floats, Record, Records
-from fastsgd._simd.vectors import (
-    clip,
-    opaque,
-    rarely,
-    usually,
-    where,
-    width,
-)
+from fastsgd._simd.vectors import clip, opaque, rarely, usually, where, width
 
 LARGEST_VALUE = 1e150
 _GAIN = 1.3  # times 1 / t; above 1, early mistakes are forgotten
@@ -110,7 +87,7 @@ class Online(NamedTuple):
     copy: Floats  # of dense weights
 
 
-_weights_of = by_layout(
+_weights_of = layout.by_layout(
     lambda rows, online, k: (online.copy[k],),
     lambda rows, online, k: (online.models.coefs[int(online.per_model[k].model)],),
 )
@@ -128,10 +105,10 @@ def learn_online(
     if shared.rows == 0.0 and is_dense(rows) and settings.intercept_rate:
         _centre_on_first_row(examples, selection, online.p.centre)
     _centre_models(rows, online, 1.0)
-    distance = prefetch_distance(rows)
+    distance = layout.prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
         row, ahead = row_number(selection, position), row_number(selection, position + distance)
-        prefetch_row(rows, ahead)
+        layout.prefetch_row(rows, ahead)
         prefetch_target(examples, ahead, 0.0)
         if examples.weights.size and item(examples.weights, row) == 0.0:
             continue
@@ -219,7 +196,7 @@ def _widen(rows: Rows, row: int, online: Online) -> float:
     while at < end - first:
         column, size = column_at(rows, first, at), abs(item(p.deviation, at))
         if size > item(p.ranges, column) or item(p.diagonal, column) < 0.0:
-            shrink = widen(p, column, size, online.prior, run)
+            shrink = preconditioner.widen(p, column, size, online.prior, run)
             excess = max(excess, size / (item(p.ranges, column) or math.inf))
             # A weight that was learnt on a narrow range is wild on a wide one, and slopes that
             # are bounded would take long to say so.
@@ -253,18 +230,38 @@ def _newton_terms(
 
 
 @inline
+def _normaliser(online: Online, shift: float) -> float:
+    """log Σ exp(z) over the models, with so much of their shifts."""
+    top, total = -math.inf, 0.0
+    for own in online.per_model:
+        top = max(top, own.product + own.intercept + shift * own.shift)
+    for own in online.per_model:
+        total += exp(own.product + own.intercept + shift * own.shift - top)
+    return top + log(total)
+
+
+@inline
 def _evaluate(examples: Examples, row: int, excess: float, online: Online) -> tuple[float, float]:
     """Note each model's slope, and keep the running means. Returns the row's mean loss, and h."""
     rows, targets, stride, weights, _ = examples
     shared, settings = online.shared[0], online.settings
     (first, end), fresh = extent(rows, row), 1.0 - shared.kept
     shared.rows, shared.own_rows = shared.rows + 1.0, shared.own_rows + 1.0
-    losses = curvatures = mean_curvatures = agreement = weight = 0.0
+    losses = curvatures = mean_curvatures = agreement = weight = normaliser = joint_loss = 0.0
+    is_joint, true = settings.loss == SOFTMAX and online.per_model.size > 1, online.per_model[0]
+    if rarely(is_joint):
+        true, normaliser = online.per_model[int(item(targets, row))], _normaliser(online, 0.0)
+        joint_loss = _normaliser(online, 1.0) - (true.product + true.intercept + true.shift)
     for own in online.per_model:
         role = Role(0, int(own.first), own.positive, own.positive_weight, own.negative_weight)
+        if rarely(is_joint):
+            role = Role(0, 0, own.positive, true.positive_weight, true.positive_weight)
         target, weight = target_and_weight(Examples(rows, targets, stride, weights, role), row, 0.0)
         score, stat = own.product + own.intercept, online.models.stats[int(own.model)]
         value = loss_terms(settings.loss, settings.parameter, target, score + own.shift)[0]
+        if rarely(is_joint):  # the softmax loss is the log loss of each class's log odds
+            score -= normaliser
+            value, score = joint_loss, score - log(max(1.0 - exp(score), 1e-16))
         is_wrong = target * (score + own.shift) <= 0.0
         stat.recent_loss = RECENT * stat.recent_loss + weight * value
         stat.recent_errors = RECENT * stat.recent_errors + weight * is_wrong
@@ -375,7 +372,7 @@ def _step(
     shared, settings, chosen, damping = online.shared[0], online.settings, 0.0, 1.0
     if rate:  # one that is too small to move plain SGD does not move this learner either
         chosen = min(rate, _MOST_CHOSEN / shared.width)
-        damping = min(rate * shared.rows * (squared_norm(rows, row) + 1.0), 1.0)
+        damping = min(rate * shared.rows * (layout.squared_norm(rows, row) + 1.0), 1.0)
     gain = max(shared.gain, chosen)
     of_intercept = (settings.intercept_rate != 0.0) / (shared.mass + 1e-9)
     by_intercept = gain * shared.rows * of_intercept
@@ -403,7 +400,8 @@ def _step(
             _penalise(rows, row, online, k, min(damping * length / mean, 1e300), gain)
     if curvature:
         decays = _TURNING_POINT * shared.width * length * length, 0.0 if is_dense(rows) else chosen
-        add_to_sums(rows, row, online.p, leverage, curvature * (1.0 - share), share, decays)
+        figures = leverage, curvature * (1.0 - share), share
+        preconditioner.add_to_sums(rows, row, online.p, figures, decays)
     return True
 
 
@@ -425,13 +423,8 @@ def _sampled(curvature: float, leverage: float, shared: Record) -> float:
 def _move(
     rows: Rows, row: int, online: Online, k: int, step: float, growth: float, gain: float
 ) -> None:
-    (first, end), (coef,), run, at = (
-        extent(rows, row),
-        _weights_of(rows, online, k),
-        cell_run(rows),
-        0,
-    )
-    trend, kept = online.trends[k], max(1.0 - gain, 0.0)
+    (first, end), (coef,), at = extent(rows, row), _weights_of(rows, online, k), 0
+    trend, kept, run = online.trends[k], max(1.0 - gain, 0.0), cell_run(rows)
     while at < end - first:
         column, change = column_at(rows, first, at), step * load(online.p.direction, at, run)
         store(coef, column, (1.0 + growth) * load(coef, column, run) + change)

@@ -36,7 +36,7 @@ class Preconditioner(NamedTuple):
 
 # Dense rows are taken a vector of columns at a time, and sparse ones entry by entry.
 column_at = by_layout(
-    lambda rows, first, at: at, lambda rows, first, at: item(rows.columns, first + at)
+    lambda rows, _, at: at, lambda rows, first, at: item(rows.columns, first + at)
 )
 
 
@@ -87,20 +87,14 @@ def widen(p: Preconditioner, column: int, size: float, prior: float, run: float)
 
 @inline
 def add_to_sums(
-    rows: Rows,
-    row: int,
-    p: Preconditioner,
-    leverage: float,
-    curvature: float,
-    share: float,
-    decays: tuple[float, float],
+    rows: Rows, row: int, p: Preconditioner, figures: tuple[float, ...], decays: tuple[float, ...]
 ) -> None:
     """Add the current row to P, and move the centre `share` of the way to it.
 
     A diagonal entry times range² goes over to the slower decay at one over the first of `decays`,
     and stays above the second.
     """
-    turning_point, lowest_rate = decays
+    (leverage, curvature, share), (turning_point, lowest_rate) = figures, decays
     (first, end), run, at = extent(rows, row), cell_run(rows), 0
     while at < end - first:
         column, x = column_at(rows, first, at), load(p.deviation, at, run)

@@ -10,22 +10,14 @@ from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.losses import loss_terms
 from fastsgd._kernels.models import RECENT
 from fastsgd._kernels.rows import Rows, is_dense, prefetch_distance, prefetch_row, squared_norm
-from fastsgd._kernels.sgd.penalties import shrink_factor
-from fastsgd._kernels.sgd.schedules import Rule, decay, fill_decays
-from fastsgd._kernels.sgd.state import GROUP, Block, Pass, block_rows
+from fastsgd._kernels.sgd.schedules import Rule, decay, fill_decays, shrink_factor
+from fastsgd._kernels.sgd.state import GROUP, Block, Extra, Pass, block_rows
 from fastsgd._kernels.shuffle import RowNumbers
+from fastsgd._simd import runs
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import add, get, item, load, put, store
-from fastsgd._simd.runs import (
-    collapse,
-    column_run,
-    last,
-    ramp,
-    running_product,
-    running_sum,
-    shifted,
-)
-from fastsgd._simd.types import Floats, Real
+from fastsgd._simd.runs import collapse, column_run, last, ramp, running_sum, shifted
+from fastsgd._simd.types import Real
 from fastsgd._simd.vectors import anywhere, filled, maximum, opaque, rarely, where, width
 
 _SMALLEST_SCALE, _CACHED_ROWS = 1e-6, 2**15
@@ -38,8 +30,8 @@ def plan_block(
     examples: Examples,
     order: RowNumbers,
     count: int,
-    l1_received: Floats | None,
-    history: Floats | None,
+    l1_received: Extra,
+    history: Extra,
     state: Pass,
     block: Block,
 ) -> int:
@@ -59,7 +51,7 @@ def plan_block(
         else:
             ages = get(state.steps) + get(state.t0) + at
             rate = get(state.current_rate) * advance * decay(ages, get(state.power))
-        factors = running_product(shrink_factor(get(state.l2), rate), scale)
+        factors = runs.running_product(shrink_factor(get(state.l2), rate), scale)
         shrunk, step_size = scale * factors, rate * load(block.weights, at, run)
         store(block.rates, own, rate)
         store(block.scales, own + lanes, shrunk)
@@ -150,8 +142,8 @@ def tally_block(
     rows: Rows,
     count: int,
     is_grouped: bool | None,
-    l1_received: Floats | None,
-    history: Floats | None,
+    l1_received: Extra,
+    history: Extra,
     state: Pass,
     block: Block,
 ) -> None:
@@ -172,9 +164,8 @@ def tally_block(
         squares = load(block.squares, own, like)
         if is_grouped is not None and block.has_objective:  # |w + s x|² = |w|² + s (2 w·x + s |x|²)
             step = slope * load(block.gains, own, like)
-            growth = step * (
-                2.0 * (prediction - before) / scale + step * load(block.norms, at, run)
-            )
+            norm = load(block.norms, at, run)
+            growth = step * (2.0 * (prediction - before) / scale + step * norm)
             lengths = length + running_sum(growth, zero)
             squares, length = shifted(lengths, length, zero), last(lengths, zero)
 

@@ -118,21 +118,15 @@ def _is_running(state: Pass) -> bool:
 
 @inline
 def _end_epoch(
-    rows: Rows,
-    models: Models,
-    weights: Weights,
-    results: Results,
-    line: int,
-    state: Pass,
-    mode: int,
+    rows: Rows, models: Models, weights: Weights, results: Results, at: int, state: Pass, mode: int
 ) -> None:
     """Record each running model's mean loss and decide its status."""
     state.position, state.epoch = 0, state.epoch + 1
     zero = filled(get(state.scale), 0.0)
-    zero_if_finite, at = filled(column_run(zero), zero), 0
-    while at < weights.stored.size:
-        zero_if_finite += 0.0 * load(weights.stored, at, zero_if_finite)
-        at = opaque(at + width(zero_if_finite))
+    zero_if_finite, done = filled(column_run(zero), zero), 0
+    while done < weights.stored.size:
+        zero_if_finite += 0.0 * load(weights.stored, done, zero_if_finite)
+        done = opaque(done + width(zero_if_finite))
     put(state.overflow_check, collapse(zero_if_finite, zero) + 0.0 * get(state.intercept))
 
     for lane in range(int(state.n_models)):
@@ -141,10 +135,10 @@ def _end_epoch(
         objective = loss = item(state.loss_sum, lane) / state.rows_counted
         if item(state.rule, 0) == Rule.plain.value:
             objective += item(state.penalty_sum, lane) / state.rows_counted
-        results.curves[line + lane, (state.epoch - 1) % results.curves.shape[1]] = loss
+        results.curves[at + lane, (state.epoch - 1) % results.curves.shape[1]] = loss
         is_hopeless = loss > item(state.hopeless_loss, lane)
         store(state.hopeless_epochs, lane, (item(state.hopeless_epochs, lane) + 1) * is_hopeless)
-        stat = results.stats[line + lane]
+        stat = results.stats[at + lane]
         stat.objective, stat.status = objective, Status.running.value
         if item(state.overflow_check, lane) != 0.0 and not item(state.survives_overflow, lane):
             _stop(state, lane, stat, Status.overflowed.value)
@@ -153,7 +147,7 @@ def _end_epoch(
         elif not mode & Mode.validate:
             _judge(state, lane, stat, objective)
         if mode & Mode.report or stat.status != Status.running.value:
-            collect(rows, models, weights, state, lane, results, line + lane)
+            collect(rows, models, weights, state, lane, results, at + lane)
     put(state.loss_sum, zero)
     put(state.penalty_sum, zero)
     state.rows_counted = 0.0

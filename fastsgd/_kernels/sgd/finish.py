@@ -1,22 +1,25 @@
-"""Copying models out of the loop's arrays. Until `publish`, a call has changed nothing."""
+"""Copying models out of the loop's arrays, with a stream's running figures and whether the call
+has gone beyond its limits. Until `publish`, a call has changed nothing."""
 
-from fastsgd._kernels.models import Models, Status
+import math
+from enum import IntEnum
+
+from fastsgd._kernels.models import RECENT, Models, Status
 from fastsgd._kernels.rows import Rows, is_dense
-from fastsgd._kernels.sgd.anomalies import note_anomalies
-from fastsgd._kernels.sgd.penalties import truncate
+from fastsgd._kernels.sgd.schedules import truncate
 from fastsgd._kernels.sgd.start import ITERATE, MEAN
-from fastsgd._kernels.sgd.state import Pass, Results, Weights
+from fastsgd._kernels.sgd.state import Extra, Pass, Results, Weights
 from fastsgd._simd.jit import inline
-from fastsgd._simd.loads import item, load, store
-from fastsgd._simd.runs import column_run
-from fastsgd._simd.types import AnyFloats, Floats, Indices, Real, Records
+from fastsgd._simd.loads import get, item, load, store
+from fastsgd._simd.runs import collapse, column_run, highest
+from fastsgd._simd.types import AnyFloats, Floats, Indices, Real, Record, Records
 from fastsgd._simd.vectors import anywhere, opaque, width
 
 Shares = tuple[float, float, float]
 
 
 @inline
-def _settled(l1_received: Floats | None, at: int, value: float, accrued: float) -> float:
+def _settled(l1_received: Extra, at: int, value: float, accrued: float) -> float:
     """Charge a weight that sparse rows left owing more than half of the L1 penalty."""
     if l1_received is not None:
         received = item(l1_received, at)
@@ -26,9 +29,7 @@ def _settled(l1_received: Floats | None, at: int, value: float, accrued: float) 
 
 
 @inline
-def _collect_mean(
-    history: Floats | None, stored: Floats, state: Pass, lane: int, thetas: Floats
-) -> None:
+def _collect_mean(history: Extra, stored: Floats, state: Pass, lane: int, thetas: Floats) -> None:
     if history is not None:
         mean, averaged, column = thetas[MEAN], item(state.averaged, lane), 0
         while column < mean.size - 1:
@@ -81,7 +82,7 @@ def _scatter(theta: Floats, columns: Indices, count: int, target: AnyFloats) -> 
 
 @inline
 def _shrink_at(
-    averaging: Floats | None, model: int, coef: AnyFloats, shares: Shares, at: int, like: Real
+    averaging: Extra, model: int, coef: AnyFloats, shares: Shares, at: int, like: Real
 ) -> None:
     """Most of a hashed model is zero, and reading it is quicker than writing it."""
     shrink, of_iterate, of_mean = shares
@@ -97,9 +98,7 @@ def _shrink_at(
 
 
 @inline
-def _shrink(
-    averaging: Floats | None, model: int, coef: AnyFloats, factors: Floats, kept: float
-) -> None:
+def _shrink(averaging: Extra, model: int, coef: AnyFloats, factors: Floats, kept: float) -> None:
     """Give every column what the untouched one got. `kept` is the old mean's share of the new."""
     shares, run, at = (factors[ITERATE], factors[-1], kept), column_run(0.0), 0
     if averaging is None and factors[ITERATE] == 1.0:
@@ -114,7 +113,7 @@ def _shrink(
 
 @inline
 def _publish_averaging(
-    averaging: Floats | None, model: int, thetas: Floats, columns: Indices, count: int
+    averaging: Extra, model: int, thetas: Floats, columns: Indices, count: int
 ) -> None:
     if averaging is not None:
         for kind in (ITERATE, MEAN):
@@ -138,3 +137,60 @@ def publish(columns: Indices, results: Results, states: Records, models: Models)
             models.intercepts[model] = published[-1]
             models.stats[model] = stat
             line += 1
+
+
+_ROWS_FOR_TYPICAL = 20  # before so many, no row counts as far
+
+
+class Anomaly(IntEnum):
+    """Bits."""
+
+    row = 1
+    loss = 2
+    overflow = 4
+
+
+@inline
+def _total(field: Floats, state: Pass, lane: int) -> float:
+    """With one model, a field is spread over a vector of rows."""
+    return item(field, lane) if state.scale.size > 1 else collapse(get(field), 0.0)
+
+
+@inline
+def _largest(field: Floats, state: Pass, lane: int) -> float:
+    return item(field, lane) if state.scale.size > 1 else highest(get(field), 0.0)
+
+
+@inline
+def _typical(before: Record, sum_before: float, now: Record, total: float, largest: float) -> float:
+    """The mean of earlier calls or, after too few, of all rows but the largest; else infinite."""
+    mean = sum_before / before.rows_seen
+    if before.rows_seen < _ROWS_FOR_TYPICAL:
+        mean = (total - largest) / now.rows_seen
+    return mean if mean > 0.0 and now.rows_seen >= _ROWS_FOR_TYPICAL else math.inf
+
+
+@inline
+def note_anomalies(state: Pass, lane: int, before: Record, now: Record) -> None:
+    now.overshoot = _largest(state.overshoot, state, lane)
+    now.recent_loss = _total(state.recent_loss, state, lane)
+    now.recent_errors = _total(state.recent_errors, state, lane)
+    now.recent_weight = _total(state.recent_weight, state, lane)
+    now.rows_seen = before.rows_seen + state.rows_counted
+    now.norm_sum = before.norm_sum + _total(state.norm_sum, state, lane)
+    now.square_sum = before.square_sum + _total(state.square_sum, state, lane)
+
+    norm = _largest(state.largest_norm, state, lane)
+    square = _largest(state.largest_square, state, lane)
+    typical = _typical(before, before.norm_sum, now, now.norm_sum, norm)
+    now.norm_limit = item(state.unusual_row, lane) * typical if now.overshoot > 2.0 else math.inf
+    typical = _typical(before, before.square_sum, now, now.square_sum, square)
+    now.square_limit = item(state.unusual_target, lane) * typical
+    recent_squares = now.square_sum * min(1.0 / ((1 - RECENT) * now.rows_seen), 1.0)
+    is_unstable = now.overshoot > item(state.stable_step, lane)
+    is_high = now.recent_loss > item(state.unusual_loss, lane) * recent_squares
+    now.anomalies = (
+        Anomaly.row.value * (norm > now.norm_limit or square > now.square_limit)
+        + Anomaly.loss.value * (is_unstable and is_high)
+        + Anomaly.overflow.value * (now.status == Status.overflowed.value)
+    )

@@ -7,13 +7,12 @@ without them, plus each step times the product of the two rows.
 from typing import NamedTuple
 
 from fastsgd._kernels.rows import Rows
-from fastsgd._kernels.sgd.state import GROUP, Block, Pass
+from fastsgd._kernels.sgd.state import GROUP, Block, Extra, Pass
 from fastsgd._kernels.sgd.sweeps import descend
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
-from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
-from fastsgd._simd.target import HAS_32_REGISTERS
-from fastsgd._simd.types import AnyFloats, Floats, Real
+from fastsgd._simd.runs import collapse_four, column_run, unpacked
+from fastsgd._simd.types import HAS_32_REGISTERS, AnyFloats, Floats, Real
 from fastsgd._simd.vectors import opaque, width
 
 Four = tuple[Real, Real, Real, Real]
@@ -63,7 +62,7 @@ def _plus(base: Real, factors: Four, rows: Four) -> Real:
 @inline
 def _sweep_at(
     stored: Floats,
-    history: Floats | None,
+    history: Extra,
     steps: Four,
     undoing: Four,
     column: int,
@@ -87,13 +86,7 @@ def _sweep_at(
 
 @inline
 def _sweep(
-    rows: Rows,
-    at: int,
-    steps: Four,
-    stored: Floats,
-    history: Floats | None,
-    block: Block,
-    moves: bool,
+    rows: Rows, at: int, steps: Four, stored: Floats, history: Extra, block: Block, moves: bool
 ) -> tuple[Real, ...]:
     values, n_columns, z, column = rows.values, rows.n_columns, -column_run(0.0), 0
     old = _starts(block, at - GROUP)
@@ -117,7 +110,7 @@ def _sweep(
 
 @inline
 def sweep_four(
-    rows: Rows, at: int, steps: Four, stored: Floats, history: Floats | None, block: Block
+    rows: Rows, at: int, steps: Four, stored: Floats, history: Extra, block: Block
 ) -> Products:
     """Take the steps of the four rows before `at`, and multiply with the next four."""
     sums = _sweep(rows, at, steps, stored, history, block, True)
@@ -147,9 +140,8 @@ def step_in_turn(
     first, intercept = descend(a, intercept, at, state, block)
     second, intercept = descend(b + first * ab, intercept, at + 1, state, block)
     third, intercept = descend(c + first * ac + second * bc, intercept, at + 2, state, block)
-    fourth, intercept = descend(
-        d + first * ad + second * bd + third * cd, intercept, at + 3, state, block
-    )
+    d = d + first * ad + second * bd + third * cd
+    fourth, intercept = descend(d, intercept, at + 3, state, block)
     return _scaled((first, second, third, fourth), block.gains, at), intercept
 
 
@@ -157,12 +149,3 @@ def step_in_turn(
 def _scaled(slopes: Four, table: Floats, at: int) -> Four:
     a, b = slopes[0] * item(table, at), slopes[1] * item(table, at + 1)
     return a, b, slopes[2] * item(table, at + 2), slopes[3] * item(table, at + 3)
-
-
-@inline
-def squared_length(stored: Floats) -> float:
-    total, at = column_run(0.0), 0
-    while at < stored.size:
-        total += load(stored, at, total) * load(stored, at, total)
-        at = opaque(at + width(total))
-    return collapse(total, 0.0)

@@ -1,23 +1,19 @@
-"""Step sizes. Every schedule is rate / (steps so far + t0) ** power, and a rule that may then
-fit the step to the row."""
+"""Step sizes, and what the penalty does in a step.
+
+Every schedule is rate / (steps so far + t0) ** power, and a rule that may then fit the step to the
+row. The penalty is l2/2 · |w|² + l1 · |w|₁, on weights stored as w = scale · v.
+"""
 
 import math
 from enum import IntEnum
 
+from fastsgd._simd import vectors
 from fastsgd._simd.elementary import exp, log, polynomial
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import store
 from fastsgd._simd.runs import column_run, last, ramp
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import (
-    COLUMNS_AT_ONCE,
-    anywhere,
-    filled,
-    minimum,
-    opaque,
-    sqrt,
-    where,
-)
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, filled, maximum, minimum, sqrt, where
 
 DECAYS_AT_ONCE = 256
 
@@ -54,7 +50,7 @@ def fill_decays(decays: Floats, age: float, power: float, count: int) -> None:
             exact = decay(filled(ages, middle) if is_late else ages, power)
             store(decays, max(at, 0), exact)
             at_middle = last(exact, 0.0)
-        at = opaque(at + COLUMNS_AT_ONCE)
+        at = vectors.opaque(at + COLUMNS_AT_ONCE)
 
 
 @inline
@@ -76,3 +72,21 @@ def step_fraction(rule: int, rate: Real, loss: Real, squared_norm: float) -> Rea
     # The division does not wait for the loss.
     fraction = loss * (1.0 / (rate * squared_norm + (0.0 if is_capped else 0.5)))
     return where(fraction > 0.0, minimum(fraction, 1.0 if is_capped else math.inf), 0.0)
+
+
+@inline
+def shrink_factor(l2: Real, rate: Real) -> Real:
+    """The L2 step multiplies every weight by this, so it only has to touch the scale."""
+    return maximum(1.0 - l2 * rate, 1e-60)  # as good as zero, but one can divide by it
+
+
+@inline
+def truncate(stored: Real, received: Real, accrued: Real, inverse_scale: Real) -> Real:
+    """The cumulative L1 step (Tsuruoka, Tsujii and Ananiadou, 2009): move a weight towards zero by
+    what it still owes, never past zero.
+
+    `accrued` is the total any weight could have been charged, `received` this one's signed total.
+    """
+    lowered = maximum(stored - (accrued + received) * inverse_scale, 0.0)
+    raised = minimum(stored + (accrued - received) * inverse_scale, 0.0)
+    return where(stored > 0.0, lowered, where(stored < 0.0, raised, stored))

@@ -9,7 +9,7 @@ import math
 
 from fastsgd._kernels.models import Models, Status
 from fastsgd._kernels.rows import Rows
-from fastsgd._kernels.sgd.state import Pass, Weights
+from fastsgd._kernels.sgd.state import Extra, Pass, Weights
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import get, item, put, store
 from fastsgd._simd.runs import column_run
@@ -20,7 +20,7 @@ ITERATE, MEAN = 0, 1
 
 
 @inline
-def _clear(array: Floats | None) -> None:
+def _clear(array: Extra) -> None:
     at = 0
     while array is not None and at < array.size:
         store(array, at, column_run(0.0))
@@ -44,16 +44,11 @@ def _gather(
 
 @inline
 def _load(
-    averaging: Floats | None,
-    models: Models,
-    columns: Indices,
-    count: int,
-    weights: Weights,
-    state: Pass,
-    lane: int,
+    averaging: Extra, models: Models, columns: Indices, weights: Weights, state: Pass, lane: int
 ) -> tuple[tuple[float, float], float]:
     """One model's weights and their sum so far. Returns their norms, and the intercept."""
     model, stored, lanes = int(item(state.model, lane)), weights.stored[lane:], state.scale.size
+    count = columns.size or models.coefs.shape[1]
     if averaging is not None:
         iterate, mean, stat = averaging[model, ITERATE], averaging[model, MEAN], models.stats[model]
         if stat.averaged:
@@ -87,7 +82,7 @@ def begin(
     for lane in range(int(state.n_models)):
         stat = models.stats[int(item(state.model, lane))]
         store(state.steps, lane, steps - stat.steps_behind)
-        norms, intercept = _load(models.averaging, models, columns, count, weights, state, lane)
+        norms, intercept = _load(models.averaging, models, columns, weights, state, lane)
         if count < rows.n_columns:
             store(weights.stored, count * width(zero) + lane, 1.0)
         store(state.squares, lane, norms[0])

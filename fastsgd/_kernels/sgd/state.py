@@ -18,13 +18,16 @@ LANES = max(2 * COLUMNS_AT_ONCE, 8)
 GROUP = 4
 """How many rows can share a sweep over the weights."""
 
+Extra = Floats | None
+"""An array that only some settings need. None compiles their code out."""
+
 
 class Weights(NamedTuple):
-    """Flat arrays, each lane's value for a column side by side. None compiles a feature out."""
+    """Flat arrays, each lane's value for a column side by side."""
 
     stored: Floats  # the weights are scale * stored
-    l1_received: Floats | None
-    history: Floats | None  # the iterates add up to history + mass * stored
+    l1_received: Extra
+    history: Extra  # the iterates add up to history + mass * stored
     blocks: Records  # just one
     is_grouped: bool | None  # rows go four to a sweep
 
@@ -80,10 +83,8 @@ _SPREAD_FIELDS = (
 
 def _state_dtype(lanes: int) -> np.dtype[np.void]:
     """`running` lies over all that starts from zero."""
-    given = [(name, "f8", (lanes,)) for name in _GIVEN_FIELDS] + [
-        ("n_models", "f8"),
-        ("seed", "f8"),
-    ]
+    shared = [("n_models", "f8"), ("seed", "f8")]
+    given = [(name, "f8", (lanes,)) for name in _GIVEN_FIELDS] + shared
     running = (
         [(name, "f8", (lanes,)) for name in _RUNNING_FIELDS]
         + [(name, "f8", (max(lanes, COLUMNS_AT_ONCE),)) for name in _SPREAD_FIELDS]

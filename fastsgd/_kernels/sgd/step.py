@@ -7,9 +7,9 @@ all else that a step does not need of the one before is worked out in `blocks`, 
 """
 
 from fastsgd._kernels.examples import Examples, prefetch_target
-from fastsgd._kernels.rows import prefetch_start, squared_norm
+from fastsgd._kernels.rows import DenseRows, prefetch_start, squared_norm
 from fastsgd._kernels.sgd.blocks import plan_block, tally_block
-from fastsgd._kernels.sgd.groups import NO_STEPS, squared_length, step_in_turn, sweep_four
+from fastsgd._kernels.sgd.groups import NO_STEPS, step_in_turn, sweep_four
 from fastsgd._kernels.sgd.state import GROUP, Block, Pass, Weights, block_rows
 from fastsgd._kernels.sgd.sweeps import descend, fold, sweep
 from fastsgd._kernels.shuffle import RowNumbers
@@ -54,9 +54,8 @@ def _row_by_row(
         if block.measures:
             store(block.norms, at, squared_norm(rows, item(order, at)))
         own = at * width(lanes)
-        slope, intercept = descend(
-            load(block.scales, own, lanes) * product, intercept, at, state, block
-        )
+        product *= load(block.scales, own, lanes)
+        slope, intercept = descend(product, intercept, at, state, block)
         step = slope * load(block.gains, own, lanes)
         store(block.squares, own, get(state.squares))
         store(block.magnitudes, own, get(state.magnitudes))
@@ -68,7 +67,7 @@ def _four_at_a_time(
 ) -> Real:
     rows, block, intercept, at = examples.rows, weights.blocks[0], get(state.intercept), 0
     steps = NO_STEPS
-    put(state.squares, squared_length(weights.stored))
+    put(state.squares, squared_norm(DenseRows(weights.stored, 1, weights.stored.size), 0))
     while True:
         products = sweep_four(rows, at, steps, weights.stored, weights.history, block)
         if at >= count:
@@ -78,9 +77,7 @@ def _four_at_a_time(
         at = opaque(at + GROUP)
 
 
-_learn = inline_by_type(
-    lambda is_grouped, *_: _row_by_row if is_none(is_grouped) else _four_at_a_time
-)
+_learn = inline_by_type(lambda grouped, *_: _row_by_row if is_none(grouped) else _four_at_a_time)
 
 
 @inline

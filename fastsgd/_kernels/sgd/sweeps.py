@@ -4,22 +4,13 @@ from typing import NamedTuple
 
 from fastsgd._kernels.losses import loss_terms
 from fastsgd._kernels.rows import DenseRows, SparseRows, by_layout, dot, extent
-from fastsgd._kernels.sgd.penalties import truncate
-from fastsgd._kernels.sgd.schedules import Rule, step_fraction
-from fastsgd._kernels.sgd.state import GROUP, Block, Pass, Weights
+from fastsgd._kernels.sgd.schedules import Rule, step_fraction, truncate
+from fastsgd._kernels.sgd.state import GROUP, Block, Extra, Pass, Weights
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import gather, get, item, load, load_up_to, prefetch, put, scatter, store
 from fastsgd._simd.runs import collapse, column_run, entry_run, ramp
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import (
-    anywhere,
-    clip,
-    filled,
-    opaque,
-    rarely,
-    where,
-    width,
-)
+from fastsgd._simd.vectors import anywhere, clip, filled, opaque, rarely, where, width
 
 
 class Move(NamedTuple):
@@ -47,9 +38,8 @@ def descend(
         if block.rule != Rule.plain.value:
             # These rules take losses that rise with a slope of 1 from `epsilon` beyond the target.
             value = slope * (prediction - target) - get(state.parameter)
-            slope *= step_fraction(
-                block.rule, get(state.current_rate), value, item(block.norms, at)
-            )
+            rate = get(state.current_rate)
+            slope *= step_fraction(block.rule, rate, value, item(block.norms, at))
     store(block.predictions, own, prediction)
     store(block.slopes, own, slope)
     intercept -= load(block.charges, own, product)
@@ -67,11 +57,11 @@ def _move_before(at: int, step: Real, block: Block) -> Move:
 
 @inline
 def _moved(
-    before: Real, received: Real, x: Real, move: Move, inverse_scale: Real, has_l1: bool
+    before: Real, received: Real, x: Real, move: Move, inverse_scale: Real, l1: Extra
 ) -> tuple[Real, Real, Real]:
     """Weights after the step, after the L1 step too, and the L1 penalty that they have received."""
     stepped = before + move.step * x
-    if not has_l1:
+    if l1 is None:
         return stepped, stepped, received
     after = truncate(stepped, received, move.l1_accrued, inverse_scale)
     return stepped, after, received + move.scale * (after - stepped)
@@ -81,8 +71,8 @@ def _moved(
 def _sweep_at(
     rows: DenseRows,
     stored: Floats,
-    l1_received: Floats | None,
-    history: Floats | None,
+    l1_received: Extra,
+    history: Extra,
     move: Move,
     starts: tuple[int, int, int],
     column: int,
@@ -97,9 +87,7 @@ def _sweep_at(
     before = received = load(stored, at, product)
     if l1_received is not None:
         received = load(l1_received, at, product)
-    stepped, after, received = _moved(
-        before, received, x, move, move.inverse_scale, l1_received is not None
-    )
+    stepped, after, received = _moved(before, received, x, move, move.inverse_scale, l1_received)
     store(stored, at, after)
     if l1_received is not None:
         store(l1_received, at, received)
@@ -121,15 +109,12 @@ def _dense_sweep(
     sums = others = zero, zero, zero
     while column + width(run) < n_columns + (width(run) == 1):
         # Two sets of sums take turns, so that the additions overlap.
-        sums, others = (
-            others,
-            _sweep_at(rows, stored, l1_received, history, move, starts, column, width(run), sums),
-        )
+        sums = _sweep_at(rows, stored, l1_received, history, move, starts, column, width(run), sums)
+        sums, others = others, sums
         column = opaque(column + width(run))
     if width(run) > 1:
-        sums = _sweep_at(
-            rows, stored, l1_received, history, move, starts, column, n_columns - column, sums
-        )
+        left = n_columns - column
+        sums = _sweep_at(rows, stored, l1_received, history, move, starts, column, left, sums)
     # To the end of the last vector: masked lanes are not read, but their cache line is waited for.
     prefetch(rows.values, starts[2] + column + width(run) - 1)
     _refresh_norms(move, sums[1] + others[1], sums[2] + others[2], l1_received, state)
@@ -138,7 +123,7 @@ def _dense_sweep(
 
 @inline
 def _refresh_norms(
-    move: Move, squares: Real, magnitudes: Real, l1_received: Floats | None, state: Pass
+    move: Move, squares: Real, magnitudes: Real, l1_received: Extra, state: Pass
 ) -> None:
     """As in scikit-learn, they are those of the weights that the last step touched."""
     squares, magnitudes = collapse(squares, move.step), collapse(magnitudes, move.step)
@@ -149,12 +134,7 @@ def _refresh_norms(
 
 @inline
 def _sparse_move(
-    rows: SparseRows,
-    move: Move,
-    stored: Floats,
-    l1_received: Floats | None,
-    history: Floats | None,
-    state: Pass,
+    rows: SparseRows, move: Move, stored: Floats, l1_received: Extra, history: Extra, state: Pass
 ) -> None:
     (entry, end), lanes = extent(rows, move.row), filled(move.step, 0.0)
     run = entry_run(lanes)
@@ -165,9 +145,7 @@ def _sparse_move(
         if l1_received is not None:
             received = gather(l1_received, rows.columns, entry, squares, lanes)
         inverse_scale = where(is_own, move.inverse_scale, 0.0)
-        stepped, after, received = _moved(
-            before, received, x, move, inverse_scale, l1_received is not None
-        )
+        stepped, after, received = _moved(before, received, x, move, inverse_scale, l1_received)
         scatter(stored, rows.columns, entry, after, lanes)
         stepped = where(is_own, stepped, 0.0)
         squares += stepped * stepped
@@ -195,7 +173,7 @@ sweep = by_layout(_dense_sweep, _sparse_sweep)
 
 
 @inline
-def fold(stored: Floats, history: Floats | None, state: Pass) -> None:
+def fold(stored: Floats, history: Extra, state: Pass) -> None:
     """Write the lazy scale and mass into the arrays, after which they are 1 and 0."""
     scale = get(state.scale)
     like, at = filled(column_run(scale), scale), 0
