@@ -185,8 +185,8 @@ def documented(thing: Documented) -> Documented:
     if not isinstance(thing, type):
         thing.__doc__ = _with_parameters(thing.__doc__, thing, thing.__name__)
         return thing
-    for name in vars(thing):
-        method = getattr(getattr(thing, name, None), "__func__", getattr(thing, name, None))
+    for name, own in vars(thing).items():
+        method = own if callable(own) else getattr(own, "__wrapped__", own)  # of a descriptor
         if inspect.isfunction(method) and method.__name__ == name and not name.startswith("_"):
             method.__doc__ = _with_parameters(method.__doc__, method, thing.__name__)
     if "__init__" in vars(thing) and not thing.__module__.startswith("fastsgd._"):

@@ -90,8 +90,8 @@ class SGDClassifier(_Classifier, SupervisedEstimator):
     for each of several labels; `multilabel_` is then true, and `classes_` numbers the columns.
     """
 
-    loss_functions: ClassVar = {name: LOSS_FUNCTIONS[name] for name in get_args(ClassLoss)}
-    _accepted: ClassVar = {**ACCEPTED, "loss": one_of(loss_functions)}
+    loss_functions: ClassVar = {k: v for k, v in LOSS_FUNCTIONS.items() if v[0].is_in_sklearn}
+    _accepted: ClassVar = {**ACCEPTED, "loss": one_of(get_args(ClassLoss))}
     _draw_seeds = classifier_seeds
 
     loss: ClassLoss = "hinge"

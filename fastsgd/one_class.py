@@ -13,7 +13,7 @@ from fastsgd._docs import documented
 from fastsgd._kernels.models import Models
 from fastsgd._parameters import ACCEPTED, BasicSchedule, one_of
 from fastsgd._partial_fit import StreamingEstimator
-from fastsgd._safeguard.offset import guard_offset
+from fastsgd._safeguard.fits import guard_offset
 from fastsgd._seeds import RandomStateLike, one_class_seeds, skip_draw
 from fastsgd._settings import LOSS_FUNCTIONS, Parameters
 from fastsgd._simd.types import Floats

@@ -153,7 +153,8 @@ def test_help_names_every_parameter(name):
 @pytest.mark.parametrize("cls", [SGDRegressor, SGDClassifier])
 def test_the_type_of_loss_lists_every_loss(cls):
     assert {*get_args(inspect.signature(cls).parameters["loss"].annotation)} == {
-        *cls.loss_functions
+        *cls.loss_functions,
+        *["softmax"] * (cls is SGDClassifier),
     }
 
 

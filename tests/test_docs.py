@@ -19,6 +19,7 @@ EXAMPLES = {
     "boston_tutorial": ("fit_normal    test R2 0.8130", None),
     "batch_against_stochastic": ("SGD 1.", "descent.png"),
     "search": ("best R2 0.9", "search.png"),
+    "text_classifier": ("accuracy 0.66 among 12 artists", None),
     "visits": ("by 1.18\nthe band holds 80% of prices", "band.png"),
     "stream_csv": ("area: 2e+03 for each unit", None),
 }

@@ -5,13 +5,17 @@ Both come from Debian's packages, or from the folders that FASHION_MNIST and WNS
 
 import gzip
 import os
-from functools import cache
+import re
+from collections.abc import Callable
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import MultiLabelBinarizer
 
 ENCODER, N_EMBEDDED = "Xenova/all-MiniLM-L6-v2", 30_000
 
@@ -45,24 +49,28 @@ def fashion(divisor):
 
 @cache
 def _glosses():
-    """Each gloss, and the number of its lexicographer file."""
+    """Each gloss, the number of its lexicographer file, and which kinds of pointer it has."""
     paths = [
         _file("WNSEARCHDIR", "/usr/share/wordnet", f"data.{part}", "wordnet-base")
         for part in ("noun", "verb", "adj", "adv")
     ]
     lines = [line for path in paths for line in path.read_text().splitlines() if line[0] != " "]
     texts = [line.partition("|")[2].strip() for line in lines]
-    return texts, np.array([int(line.split()[1]) for line in lines])
+    kinds = [re.findall(r" (\S+) \d{8} [nvasr] ", line.partition("|")[0]) for line in lines]
+    files = np.array([int(line.split()[1]) for line in lines])
+    return texts, files, MultiLabelBinarizer().fit_transform(kinds)
 
 
-def _split(X, y, n_train):
-    X, X_test, y, y_test = train_test_split(X, y, train_size=n_train, random_state=0, stratify=y)
-    return (X, y), (X_test, y_test)
+def _split(X, y, labels, n_train, is_multilabel):
+    targets = labels if is_multilabel else y
+    parts = train_test_split(X, targets, train_size=n_train, random_state=0, stratify=y)
+    return parts[::2], parts[1::2]
 
 
-def wordnet():
-    texts, y = _glosses()
-    return _split(TfidfVectorizer(ngram_range=(1, 2), min_df=2).fit_transform(texts), y, 100_000)
+def wordnet(is_multilabel=False):
+    texts, y, labels = _glosses()
+    X = TfidfVectorizer(ngram_range=(1, 2), min_df=2).fit_transform(texts)
+    return _split(X, y, labels, 100_000, is_multilabel)
 
 
 def _embed(texts):
@@ -85,22 +93,28 @@ def _embed(texts):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def embeddings(folder):
+def embeddings(folder, is_multilabel=False):
     """They take minutes to compute, and are kept in `folder`."""
-    texts, y = _glosses()
+    texts, y, labels = _glosses()
     chosen = np.random.default_rng(0).choice(len(texts), N_EMBEDDED, replace=False)
     path = Path(folder) / "gloss-embeddings.npy"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         np.save(path, _embed([texts[at] for at in chosen]))
-    return _split(np.load(path), y[chosen], 25_000)
+    return _split(np.load(path), y[chosen], labels[chosen], 25_000, is_multilabel)
 
 
-def loaders(folder):
-    """{name: function that gives the training and the test rows}"""
+class Source(NamedTuple):
+    load: Callable  # gives the training and the test rows
+    alpha: float  # for the races
+    has_labels: bool = False  # it then takes `is_multilabel`
+    is_scaled: bool = True
+
+
+def sources(folder):
     return {
-        "WordNet TF-IDF": wordnet,
-        "MiniLM embeddings": lambda: embeddings(folder),
-        "Fashion-MNIST / 255": lambda: fashion(255),
-        "Fashion-MNIST, raw": lambda: fashion(1),
+        "WordNet TF-IDF": Source(wordnet, 1e-5, True),
+        "MiniLM embeddings": Source(partial(embeddings, folder), 1e-5, True),
+        "Fashion-MNIST / 255": Source(partial(fashion, 255), 1e-4),
+        "Fashion-MNIST, raw": Source(partial(fashion, 1), 1e-4, is_scaled=False),
     }

@@ -107,8 +107,11 @@ class Summable(ABC):
         """The models that stand or fall together: all classes, or each target or label alone."""
         return [[role] for role in self.roles] if self.n_targets > 1 else [self.roles]
 
+    def of_target(self, target: int) -> Self:
+        return self if self.n_targets == 1 else self.seen_as(Role(0, target))
+
     def part(self, role: Role) -> Self:
-        return self if self.classes is None and self.n_targets == 1 else self.seen_as(role)
+        return self.of_target(role.first) if self.classes is None else self.seen_as(role)
 
     def set_classes(
         self, classes: Labels, class_weight: ClassWeight, by_weight: bool = False

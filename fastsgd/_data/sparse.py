@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple
+from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple, read_only
+from fastsgd._kernels import layout
 from fastsgd._kernels.layout import Structure, has_duplicates, scan_structure
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._simd.jit import entry_point
@@ -16,7 +17,7 @@ from fastsgd._simd.types import AnyFloats
 Columns = NDArray[np.intp]
 
 ALL_COLUMNS: Columns = np.empty(0, np.intp)
-_FEWEST_TO_LEAVE_OUT, _COLUMNS_A_SEARCH = 4096, 512  # a binary search costs as much as so many
+_FEWEST_TO_LEAVE_OUT = 4096
 _UNSORTED = Structure.unsorted.value
 _FAULTS = {
     Structure.bad_pointers: "indptr must have {lines} + 1 values that start at 0 and never fall",
@@ -105,15 +106,15 @@ def occupied_columns(
     """
     if rows.n_columns < _FEWEST_TO_LEAVE_OUT or not isinstance(rows, SparseRows):
         return rows, ALL_COLUMNS
-    is_used = np.zeros(rows.n_columns, bool)
+    marks, dtype = np.zeros(rows.n_columns // 64 + 1, np.uint64), rows.columns.dtype
     # The first column is always kept, so that an empty result cannot be taken for all columns.
-    is_used[rows.columns] = is_used[also] = is_used[0] = True
-    if (distinct := is_used.nonzero()[0]).size > rows.n_columns // 2:
+    groups = read_only(np.append(also, 0).astype(dtype)), read_only(rows.columns)
+    for columns in groups:
+        layout.mark_columns(columns, marks)
+    so_far = (counts := np.bitwise_count(marks)).cumsum(dtype=np.uint64)
+    if so_far[-1] > rows.n_columns // 2:
         return rows, ALL_COLUMNS
-    if rows.columns.size < rows.n_columns // _COLUMNS_A_SEARCH:
-        ranks = distinct.searchsorted(rows.columns).astype(rows.columns.dtype)
-    else:
-        table = np.empty(rows.n_columns, rows.columns.dtype)
-        table[distinct] = np.arange(distinct.size)
-        ranks = table.take(rows.columns)
+    distinct, before = np.empty(so_far[-1], np.intp), so_far - counts
+    for columns in groups:
+        layout.rank_columns(columns, marks, before, ranks := np.empty_like(columns), distinct)
     return rows._replace(columns=ranks, n_columns=distinct.size + spare), distinct

@@ -1,4 +1,4 @@
-"""Checking the caller's sparse matrices."""
+"""Checking the caller's sparse matrices, and numbering the columns that they use."""
 
 from enum import IntEnum
 
@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 from fastsgd._kernels.rows import SparseRows, extent
 from fastsgd._simd.jit import kernel
 from fastsgd._simd.loads import item
+from fastsgd._simd.types import Indices
+from fastsgd._simd.vectors import count_bits
+
+Words = NDArray[np.uint64]
 
 
 class Structure(IntEnum):
@@ -57,3 +61,22 @@ def has_duplicates(rows: SparseRows, last_seen: NDArray[np.uint32]) -> bool:
                 return True
             last_seen[column] = row + 1
     return False
+
+
+@kernel
+def mark_columns(columns: Indices, marks: Words) -> None:
+    """Set a bit for each column that occurs."""
+    for entry in range(columns.size):
+        column = item(columns, entry)
+        marks[np.uint64(column >> 6)] |= np.uint64(1 << (column & 63))
+
+
+@kernel
+def rank_columns(columns: Indices, marks: Words, at: Words, ranks: Indices, out: Indices) -> None:
+    """Number each column by the marked ones below it, and list those in `out`. `at` counts the
+    marks in earlier words."""
+    for entry in range(columns.size):
+        column = item(columns, entry)
+        word, below = np.uint64(column >> 6), np.uint64((1 << (column & 63)) - 1)
+        rank = at[word] + count_bits(marks[word] & below)
+        ranks[np.uint64(entry)], out[rank] = rank, column

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd._data.dataset import Summable
+from fastsgd._data import sums
+from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList, inner
 from fastsgd._kernels.losses import LOG_LOSS, LOSSES
 from fastsgd._kernels.models import Status
 from fastsgd._safeguard import notices
 from fastsgd._safeguard import thresholds as limits
-from fastsgd._safeguard.held_out import Candidate, predicts_better
 from fastsgd._safeguard.penalty import Penalty, fitted_penalty
-from fastsgd._safeguard.ranking import accuracy_and_gini, is_rank_only
+from fastsgd._safeguard.quality import Candidate, accuracy_and_gini, is_rank_only, predicts_better
 from fastsgd._safeguard.thresholds import Choices
 from fastsgd._solvers.models import Result, Run, assign, can_hold, thetas_of
 from fastsgd._solvers.optimum import ROUGH, Problem, Solution
@@ -44,7 +44,9 @@ def guard(result: Result, choices: Choices) -> None:
         thetas: ThetaList = [] if own[0].certificate else thetas_of(models, roles, data.columns)
         plain = Candidate(thetas, own[0].step_sum, any([r.overshot for r in own]), plan.held_out)
         try:
-            problem = Problem.of(data, roles, settings, models.intercepts)
+            solved = [run.certificate.objective for run in own if run.certificate]
+            problem = Problem(data.of_target(roles[0].first), solved)
+            problem = problem if solved else Problem.of(data, roles, settings, models)
             if not (verdict := _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)):
                 continue
             if not verdict.is_rescue:
@@ -204,3 +206,33 @@ def _falls_short(problem: Problem, candidate: Candidate, best: Solution, limit: 
 
 def _squared_size(thetas: ThetaList) -> float:
     return sum(inner(theta[:-1], theta[:-1]) for theta in thetas)
+
+
+def guard_offset(result: Result, choices: Choices) -> None:
+    """The rule for a one-class fit, whose offset moves too slowly for raw columns. Whatever the
+    weights, the best offset is the one that leaves `nu` of the rows outside."""
+    data, settings, models, runs, _ = result
+    if runs[0].is_ruined or not (settings.intercept_rate and is_finished(runs, choices)):
+        return
+    assert isinstance(data, Dataset)
+    nu, (theta,) = settings.intercept_cost, thetas_of(models, data.roles, data.columns)
+    margins = sums.predictions(data.examples.rows, data.selection, theta[None]).ravel()
+    weights = sums.targets_and_weights(data.examples, data.selection)[1]
+
+    def miss(boundary: float) -> float:
+        return abs(weights.sum(where=margins < boundary) / weights.sum() - nu)
+
+    tolerated = min(limits.MISSED_NU, max(min(nu, 1 - nu) / 2, 1 / math.sqrt(data.n_rows) / 4))
+    if (plain_miss := miss(1.0)) <= tolerated:
+        return
+    # Equal rows go in or out together; the boundary keeps clear of them, so rounding cannot matter.
+    middle = sums.quantile(margins, weights, nu)
+    neighbours = (
+        margins.max(where=margins < middle, initial=middle - abs(middle) - 1),
+        margins.min(where=margins > middle, initial=middle + abs(middle) + 1),
+    )
+    boundary = min(((middle + neighbour) / 2 for neighbour in neighbours), key=miss)
+    if miss(boundary) < plain_miss - tolerated / 2:
+        assign(models, 0, data.columns, np.append(theta[:-1], theta[-1] + 1 - boundary))
+        runs[0] = runs[0]._replace(is_rescued=True)
+        notices.warn_of_rescue(data, runs[0].overshot, notices.OFFSET, has_auto=False)

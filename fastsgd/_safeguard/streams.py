@@ -15,7 +15,7 @@ from fastsgd._data.features import as_rows
 from fastsgd._data.sparse import as_table, occupied_columns
 from fastsgd._kernels.losses import LOSSES, Loss
 from fastsgd._kernels.models import RECENT, Models, Settings
-from fastsgd._kernels.online.newton import LARGEST_VALUE
+from fastsgd._kernels.online.newton import LARGEST_SQUARES
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._kernels.shuffle import permutation
 from fastsgd._safeguard import thresholds as limits
@@ -126,5 +126,5 @@ def shortened(
 
 def require_moderate(data: Dataset) -> None:
     for values in data.examples.rows.values, data.examples.targets:
-        if values.size and not float(max(values.max(), -values.min())) < LARGEST_VALUE:
+        if not np.einsum("i,i", values, values, dtype=float) < LARGEST_SQUARES:
             raise FloatingPointError

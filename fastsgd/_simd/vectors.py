@@ -225,3 +225,8 @@ def opaque(typing: Any, index: Any) -> Any:
         return builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", values, side_effect=False)
 
     return types.int64(types.int64), generate
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])

@@ -33,7 +33,7 @@ class Dual(NamedTuple):
     @classmethod
     def of(cls, sums: DualSums, coef: Floats, n_rows: int) -> Self:
         rounding, sizes = ROUNDING * sums.magnitudes, np.abs(sums.gradient)
-        doubt = inner(np.broadcast_to(rounding, coef.shape), np.abs(coef))
+        doubt = inner(rounding, np.abs(coef).sum(axis=0) if coef.ndim > 1 else np.abs(coef))
         sizes -= rounding
         sizes /= n_rows
         return cls((sums.tangent - inner(sums.gradient, coef) - doubt) / n_rows, sizes)

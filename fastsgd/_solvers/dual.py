@@ -56,9 +56,8 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
         or np.ndim(objective.units)
     ):
         return False
-    if LOSSES[objective.loss.code].has_log_link or not 0 < _unit_l2(objective) < math.inf:
-        return False
-    if data.n_rows * n_classes > _MOST_DUALS:
+    is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
+    if is_unfit or not 0 < _unit_l2(objective) < math.inf:
         return False
     if hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2

@@ -46,7 +46,7 @@ def validator(
         if judged is not settings and not rows.target_moments.variance:  # all targets then set it
             spread = sums.targets_and_weights(part.examples, part.selection)[0].var() or 1.0
             scale = spread * weights.mean() / 2
-        return lambda theta: objective.explained(theta, scale)
+        return lambda theta: float(1 - objective.mean_loss(theta) / scale)
 
     def accuracy(theta: Floats) -> float:
         scores = sums.predictions(rows.examples.rows, rows.selection, [theta]).ravel()

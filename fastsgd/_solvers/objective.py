@@ -49,12 +49,10 @@ class Objective(NamedTuple):
     units: Floats | float = 1.0  # the penalty is on the weights times these
 
     @classmethod
-    def of(
-        cls, data: Summable, settings: Settings, intercept: float, is_capped: bool = True
-    ) -> Self:
-        """`intercept` counts only if the settings does not fit one. Overflowing targets raise
+    def of(cls, data: Summable, settings: Settings, start: Any, is_capped: bool = True) -> Self:
+        """The intercept `start` counts only if none is fitted. Overflowing targets raise
         FloatingPointError."""
-        fixed = None if settings.intercept_rate else intercept if math.isfinite(intercept) else 0.0
+        fixed = None if settings.intercept_rate else start if math.isfinite(start) else 0.0
         loss = row_loss(solved_code(settings.loss), settings.parameter)
         loss, constant = _best_constant(data, loss, is_capped)
         return cls(data, loss, settings.l1, settings.l2, fixed, constant)
@@ -126,12 +124,6 @@ class Objective(NamedTuple):
 
     def value(self, theta: Floats) -> float:
         return self.mean_loss(theta) + self.penalty(theta)
-
-    def explained(self, theta: Floats, scale: float) -> float:
-        """R² or D². For constant targets `scale` stands in; if zero, only a perfect fit counts."""
-        loss = self.mean_loss(theta)
-        scale = self.constant.value if self.data.target_moments.variance else scale
-        return float(1 - loss / scale if scale else loss == 0)
 
     def row_losses(self, theta: Floats) -> Floats:
         data, losses = self.data, np.empty(self.data.n_rows)

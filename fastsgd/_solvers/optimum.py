@@ -55,15 +55,12 @@ class Problem(NamedTuple):
     n_jobs: int | None = None
 
     @classmethod
-    def of(
-        cls, data: Summable, roles: Sequence[Role], settings: Settings, intercepts: Floats
-    ) -> Self:
-        """`intercepts` are those of all the data's models."""
+    def of(cls, data: Summable, roles: Sequence[Role], settings: Settings, models: Models) -> Self:
+        intercepts = models.intercepts
         if settings.loss == SOFTMAX and data.n_models > data.n_targets:
             return cls(data, [SoftmaxObjective.of(data, settings, intercepts)])
         objectives = [Objective.of(data.part(r), settings, intercepts[r.model]) for r in roles]
-        own = data.seen_as(Role(0, roles[0].first)) if data.n_targets > 1 else data
-        return cls(objectives[0].data if data.classes is None else own, objectives)
+        return cls(data.of_target(roles[0].first), objectives)
 
     @property
     def scale(self) -> float:
@@ -116,9 +113,7 @@ class Problem(NamedTuple):
 
         data = self.data  # Dask has its own workers, and small tables gain nothing from threads
         is_large = isinstance(data, Dataset) and data.n_rows * data.row_cost > BLOCK_ENTRIES / 64
-        n_sharing = (
-            len(certificates) if slack else 1
-        )  # in the end, a cheap Hessian gives more digits
+        n_sharing = len(certificates) if slack else 1  # a cheap Hessian gives more digits
         size = _MOST_SHARING if suits_ascent(self.objectives[0], n_sharing) else 1
         parts = blocks(len(certificates), 1, size)
         [*map_threads(solve_some, parts, self.n_jobs if is_large else 1)]
@@ -128,7 +123,7 @@ class Problem(NamedTuple):
 def solve(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) -> list[Run]:
     """`learning_rate="auto"`: like `train`, but straight to the optimum, and for one setting."""
     (settings,), runs = grid, list[Run]()
-    problems = [Problem.of(data, roles, settings, models.intercepts) for roles in data.groups]
+    problems = [Problem.of(data, roles, settings, models) for roles in data.groups]
     if len(problems) > 1 and suits_ascent(problems[0].objectives[0]):  # they share its passes
         problems = [Problem(data, [problem.objectives[0] for problem in problems])]
     for problem in problems:

@@ -7,7 +7,7 @@ that has proved slow, by the Hessian of a sample of the rows.
 """
 
 import math
-import operator
+from operator import call
 
 import numpy as np
 
@@ -128,10 +128,10 @@ class QuadraticModel:
             step = -gradient
             cholesky_solve(sums.hessian, self._padded_shift.size, diagonal, step)
         else:
-            accuracy /= 3 if self._rows else 1  # a sampled Hessian has cost many products
+            # A sampled Hessian has cost many products, and is worth a finer step.
+            effort = accuracy / (3 if self._rows else 1), room, self._budget
+            effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else effort
             hessian = self._hessian(lower, own, diagonal)
-            accuracy, most = (_EXACT, _MOST_PRODUCTS) if self.is_exact else (accuracy, self._budget)
-            effort = accuracy, room, most
             step, is_done = conjugate_gradients(hessian, theta, gradient, self._l1, effort)
             if not is_done:  # a better preconditioner is then worth its cost
                 self._budget = min(2 * self._budget, _MOST_PRODUCTS)
@@ -186,8 +186,7 @@ class QuadraticModel:
             return Hessian(times_by_rows, lambda slopes, free: slopes * inverse * free, inverse)
         if lower.ndim == 3:  # a block for each class
             blocks = [Cholesky(*pair).solve for pair in zip(lower, diagonal, strict=True)]
-            solve = lambda *pair: np.array([*map(operator.call, blocks, *pair)])  # noqa: E731
-            return Hessian(times_by_rows, solve, inverse)
+            return Hessian(times_by_rows, lambda *v: np.array([*map(call, blocks, *v)]), inverse)
         solve = Cholesky(lower, diagonal).solve
         if not self.is_exact:
             return Hessian(times_by_rows, solve, inverse)

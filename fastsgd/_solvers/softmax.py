@@ -66,14 +66,14 @@ class SoftmaxObjective(Objective):
     """Its state is a theta or, in dual ascent, the flat dual variables."""
 
     @classmethod
-    def of(cls, data: Summable, settings: Settings, intercept: Any, is_capped: bool = True) -> Self:
+    def of(cls, data: Summable, settings: Settings, start: Any, is_capped: bool = True) -> Self:
         totals = (data.total(class_totals, data.n_models, True) * data.class_weights)[0]
         shares = np.maximum(totals / (totals.sum() or 1), _ABSENT)
         logs, weight = np.log(shares), totals.sum() / data.n_rows
         entropy = np.float64(-shares @ logs)
         curvature = weight * (1 - shares @ shares) / (2 * entropy)
         constant = Constant(logs - logs.mean(), weight * entropy, curvature)
-        fixed = None if settings.intercept_rate else np.nan_to_num(intercept)
+        fixed = None if settings.intercept_rate else np.nan_to_num(start)
         return cls(data, row_loss(SOFTMAX, 0.0), settings.l1, settings.l2, fixed, constant)
 
     @property

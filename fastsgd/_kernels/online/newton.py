@@ -34,12 +34,12 @@ from fastsgd._kernels.rows import DenseRows, Rows, add_row, cell_run, dot, exten
 from fastsgd._kernels.sgd.schedules import decay
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import item, load, load_up_to, store
-from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.loads import item, load, store
+from fastsgd._simd.runs import collapse
 from fastsgd._simd.types import AnyFloats, Floats, Record, Records
-from fastsgd._simd.vectors import clip, opaque, rarely, usually, where, width
+from fastsgd._simd.vectors import clip, opaque, rarely, usually, width
 
-LARGEST_VALUE = 1e150
+LARGEST_SQUARES = 1e300  # of a chunk's values, in all
 _GAIN = 1.3  # times 1 / t; above 1, early mistakes are forgotten
 _ADAPTATION, _WARM_UP = 0.01, 20.0
 _MOST_ADAPTED, _MOST_CHOSEN = 0.02, 0.1  # of the gain, times the number of columns
@@ -137,12 +137,7 @@ def learn_online(
 
 @inline
 def _is_moderate(values: AnyFloats) -> bool:
-    excess, at = column_run(0.0), 0
-    while at < values.size:
-        size = abs(load_up_to(values, at, values.size - at, excess))
-        excess += where(size < LARGEST_VALUE, 0.0, 1.0)
-        at = opaque(at + width(excess))
-    return collapse(excess, 0.0) == 0.0
+    return layout.squared_norm(DenseRows(values, 1, values.size), 0) < LARGEST_SQUARES
 
 
 @inline

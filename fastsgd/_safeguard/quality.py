@@ -1,4 +1,5 @@
-"""Whether a model that fits the training rows better also predicts unseen rows better."""
+"""Whether a model that fits the training rows better is better to use: on unseen rows and, for a
+classifier without probabilities, in its accuracy and in how it ranks the rows."""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data.dataset import Dataset
+from fastsgd._data import sums
+from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList
+from fastsgd._kernels.batch.scans import Selection, count_pairs
+from fastsgd._kernels.examples import Examples
+from fastsgd._kernels.losses import LOSSES
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.models import NONE_HELD_OUT
 from fastsgd._solvers.optimum import ROUGH, Problem
@@ -92,3 +97,30 @@ def _cross_validate(
         gained = expected - _row_losses(test, problem.on(rows).solve(slack=slack).thetas)
         gains = np.append(gains, gained.clip(-largest, largest))
         yield gains
+
+
+def is_rank_only(problem: Problem) -> bool:
+    """Whether users see only the classes' order, to which inflated weights do no harm."""
+    has_probabilities = LOSSES[problem.objectives[0].loss.code].has_probabilities
+    return problem.data.classes is not None and not has_probabilities
+
+
+def accuracy_and_gini(data: Summable, thetas: ThetaList) -> Floats:
+    """Accuracy and mean Gini. Rows are ranked only against others of their block."""
+    (right, *leads), (weight, *pairs) = data.total(_counts, thetas, data.class_weights).tolist()
+    ginis = [lead / count for lead, count in zip(leads, pairs, strict=True) if count] or [0.0]
+    return np.array((right / weight if weight else 0.0, sum(ginis) / len(ginis)))
+
+
+def _counts(
+    examples: Examples, selection: Selection, thetas: ThetaList, class_weights: Floats
+) -> Floats:
+    """Two lines: the weight of correct rows and each model's lead in pairs, over their totals."""
+    scores = sums.predictions(examples.rows, selection, thetas)
+    classes, weights = sums.targets_and_weights(examples, selection)
+    weights *= class_weights[examples.role.first, classes.astype(np.intp)]
+    predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
+    pairs = [(weights[predicted == classes].sum(), weights.sum())]
+    for positive, own in enumerate(scores.T.copy(), scores.shape[1] == 1):
+        pairs.append(count_pairs(own, own.argsort(), classes, weights, float(positive)))
+    return np.array(pairs).T
