@@ -1,7 +1,6 @@
 """Applying a fitted model to new rows."""
 
 import math
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,7 +42,7 @@ def linear_scores(
         scores = as_table(matrix) @ coefs.T
         scores += intercepts
     elif type(matrix) is SparseRows and n_models > 2 and matrix.values.size > CACHED_ENTRIES:
-        parts = map_threads(partial(_one_model, matrix), [*coefs])
+        parts = map_threads(lambda coef: _one_model(matrix, coef), [*coefs])
         scores = np.add(np.transpose([*parts]), intercepts, order="C")
     else:
         n_rows, biases = matrix.n_rows, flat(intercepts) if is_single else intercepts

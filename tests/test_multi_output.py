@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn.exceptions import DataConversionWarning
+from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 from benchmarks import tables
@@ -91,3 +92,19 @@ def test_the_number_of_targets_cannot_change_in_a_stream():
     X, Y = many_targets(3)
     with pytest.raises(ValueError, match="holds 3 model"):
         SGDRegressor().partial_fit(X, Y).partial_fit(X, Y[:, :2])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_targets_that_share_the_solvers_passes_reach_their_own_optima(layout):
+    generator = np.random.default_rng(0)
+    X = generator.normal(0.01, 0.04, (300, 600))
+    Y = X @ generator.standard_normal((600, 19)) * np.geomspace(1e-3, 1e3, 19) + 5
+    Y[:, 4] = 2.0
+    model = SGDRegressor(learning_rate="auto", alpha=1e-3).fit(layout(X), Y)
+    exact = Ridge(1e-3 * 300).fit(X, Y)
+    ours, least = (
+        ((Y - each.predict(X)) ** 2).mean(0) / 2 + 1e-3 * (each.coef_**2).sum(1) / 2
+        for each in (model, exact)
+    )
+    assert (ours - least <= model.dual_gap_ + 1e-12).all()
+    assert (model.dual_gap_ <= 1e-3 * ours + 1e-12).all()

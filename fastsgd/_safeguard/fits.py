@@ -47,9 +47,8 @@ def guard(result: Result, choices: Choices) -> None:
             solved = [run.certificate.objective for run in own if run.certificate]
             problem = Problem(data.of_target(roles[0].first), solved)
             problem = problem if solved else Problem.of(data, roles, settings, models)
-            if not (verdict := _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)):
-                continue
-            if not verdict.is_rescue:
+            verdict = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
+            if not (verdict and verdict.is_rescue):
                 continue
             for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
                 if not can_hold(models, proof.theta):

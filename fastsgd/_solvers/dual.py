@@ -91,8 +91,7 @@ class DualAscent:
         self._matrix.intercepts[:] = np.ravel([each.theta[..., -1] for each in certificates])
         self._coefs, self._gaps = thetas[:, :-1], np.zeros(data.n_rows)
         self._line = aligned_zeros(sums.line_size(rows)).view(dtype)[: sums.line_size(rows)]
-        self._flat_duals = np.zeros(data.n_rows * len(roles) + WIDEST, dtype)
-        self._duals = self._flat_duals[:-WIDEST].reshape(data.n_rows, -1)
+        self._duals = np.zeros(data.n_rows * len(roles) + WIDEST, dtype)
         self._shrinkage = self._anchor = np.zeros_like(self._coefs[: len(roles) * bool(first.l1)])
         self._drift = np.zeros(len(roles))  # -intercept rate · Σ weight · u / (l2 · rows)
 
@@ -135,7 +134,8 @@ class DualAscent:
             for k in np.flatnonzero(is_open & (is_due | is_stalled)).tolist():
                 certificate, own = self._certificates[k], self._lines[k]
                 theta = self._thetas(own) if epoch <= _RECENT else average[own] * (latest[own] != 0)
-                state, factors = certificate.objective.dual_state(self._duals[:, own])
+                duals = self._duals[:-WIDEST].reshape(n_rows, -1)[:, own]
+                state, factors = certificate.objective.dual_state(duals)
                 if certificate.prove(state, theta, theta, factors) or is_stalled[k]:
                     is_open[k] = self._lanes[ascent.POSITIVE_WEIGHT : ascent.NEGLIGIBLE, own] = 0
                     continue
@@ -177,7 +177,7 @@ class DualAscent:
         check_cancelled()
         data, loss = self._data, self._objective.loss
         inputs = data.selection, order, loss, data.classes is not None, rate, self._intercept_rate
-        buffers = self._shift, self._lanes, self._line, self._flat_duals, self._gaps, self._matrix
+        buffers = self._shift, self._lanes, self._line, self._duals, self._gaps, self._matrix
         sums.run(ascent.ascend, data.examples, *inputs, *buffers, kind=self._line.itemsize)
 
     def _threshold(self) -> None:

@@ -44,7 +44,7 @@ class Newton:
         self._move_to(certificate.theta, certificate.mu)
 
     def _move_to(self, theta: Floats, mu: float) -> None:
-        damping = self._model.damping = self._missed * self._n_rows / theta.size
+        damping = self._model.damping = self._missed * self._n_rows / theta.shape[-1]
         self._sums = self._model.expand(theta, Smoothing(mu, self._certificate.mu, damping))
         self._theta, self._penalty = theta, self._objective.penalty(theta)
         self._value = self._sums.loss / self._n_rows + self._penalty

@@ -146,7 +146,7 @@ def _curvatures(
     waiting = np.zeros((len(pairs), sums.waiting_size(shift.size)))
     hessians, size = np.zeros((len(pairs), shift.size**2)), len(at[1])
     (totals, first), (squares, second) = (sums.new_matrix(examples.rows, size) for _ in range(2))
-    arguments = *_inputs(examples, *at), shift, pairs, limits, waiting, hessians, totals, squares
+    arguments = *_inputs(examples, *at), shift, pairs, limits, waiting, hessians, (totals, squares)
     sums.run(softmax_curvatures, examples, selection, *arguments)
     first[:, -1] = second[:, -1] = totals.intercepts
     return hessians, first, second

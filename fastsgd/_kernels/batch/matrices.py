@@ -66,11 +66,11 @@ def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
 
 @inline
 def _dot(first: Floats, at: int, second: Floats, other: int, count: int) -> float:
-    total, done = column_run(0.0), 0
+    total, done = entry_run(0.0), 0
     while done < count:
         left = count - done
         total += load_up_to(first, at + done, left, total) * load(second, other + done, total)
-        done = opaque(done + COLUMNS_AT_ONCE)
+        done = opaque(done + width(total))
     return collapse(total, 0.0)
 
 

@@ -162,12 +162,11 @@ def softmax_curvatures(
     limits: Floats,
     waiting: Floats,
     hessians: Floats,
-    sums: Matrix,
-    squares: Matrix,
+    moments: tuple[Matrix, Matrix],
 ) -> None:
     """For each of the `pairs` of classes j and k, sample Σ c p_j p_k a aᵀ, or for a class with
-    itself Σ h a aᵀ, where h = c p (1 - p) and a = [row, 0] + shift. Sum h a and h a² too; for
-    these a sparse row is not shifted."""
+    itself Σ h a aᵀ, where h = c p (1 - p) and a = [row, 0] + shift. The `moments` sum h a and h a²;
+    for these a sparse row is not shifted."""
     rows, n_classes = examples.rows, theta.intercepts.size
     line, _, probabilities, _, own = _lines(scratch, theta)
     for position in range(selection.start, selection.stop):
@@ -182,8 +181,8 @@ def softmax_curvatures(
             share = own[k] if j == k else weight * probabilities[j] * probabilities[k]
             sample_row(rows, row, share, limits[pair], shift, waiting[pair], hessians[pair])
         products.read_row(rows, row, row, shift, line)
-        products.add_steps(rows, row, line, own, sums, 1.0, 1)
-        products.add_steps(rows, row, line, own, squares, 1.0, 2)
+        products.add_steps(rows, row, line, own, moments[0], 1.0, 1)
+        products.add_steps(rows, row, line, own, moments[1], 1.0, 2)
     for pair in range(len(pairs)):
         add_waiting_rows(waiting[pair], rows.n_columns + 1, hessians[pair])
 
