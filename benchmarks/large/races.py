@@ -25,10 +25,10 @@ _TABLES = {
 }
 
 
-def timed(call):
-    """The result and the least time of up to five runs, within about two seconds."""
+def timed(call, fewest=2):
+    """The result and the least time of up to five runs. One of over ten seconds is not repeated."""
     times = []
-    while len(times) < 5 and sum(times) < 2:
+    while len(times) < 5 and sum(times) < (10 if len(times) < fewest else 2):
         started, result = time.perf_counter(), call()
         times.append(time.perf_counter() - started)
     return result, min(times)
@@ -53,14 +53,17 @@ def _fastest(peers, excess_of, X, y):
     nearest = best
     while latest and (last := min(latest.values())).seconds < min(best.seconds, PATIENCE):
         budget = math.ceil(GROWTH * last.budget)
-        model, seconds = timed(partial(peers[last.name](budget).fit, X, y))
+        model, seconds = timed(partial(peers[last.name](budget).fit, X, y), fewest=1)
         attempt = latest[last.name] = Attempt(seconds, last.name, budget, excess_of(model))
         best = min(best, attempt) if attempt.excess <= NEAR else best
         nearest = min(nearest, attempt, key=lambda each: each.excess)
         n_iter = max(np.max(each.n_iter_) for each in getattr(model, "estimators_", [model]))
         if attempt.excess <= NEAR or n_iter < budget - 1:
             del latest[last.name]
-    return best if best.name else nearest
+    if not best.name:
+        return nearest
+    again = timed(partial(peers[best.name](best.budget).fit, X, y), fewest=1)[1]
+    return best._replace(seconds=min(best.seconds, again))
 
 
 def _race(model, peers, objective, X, y):

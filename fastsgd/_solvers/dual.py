@@ -118,19 +118,21 @@ class DualAscent:
     def ascend(self) -> None:
         """Until each certificate is complete, or its gap falls too slowly."""
         n_rows, seeds, size = self._data.n_rows, count(1), len(self._certificates)
-        average, reviewed, next_proofs = np.zeros(1), np.zeros(size), np.zeros(size)
+        average, (gaps, reviewed, next_proofs) = np.zeros(1), np.zeros((3, size))
         is_open = np.array([not each.is_complete for each in self._certificates])
         last = _MOST_EPOCHS if suits_ascent(self._objective) else _MOST_NARROW_EPOCHS
         for epoch in range(1, last + 1):
-            gaps = self._visit(permutation(n_rows, next(seeds)))
+            before, gaps = gaps, self._visit(permutation(n_rows, next(seeds)))
             if epoch >= _RECENT:
                 latest = self._thetas(slice(None))
                 average = latest + (average - latest) * (1 - _RECENT / epoch)
             is_stalled = ~(gaps < _SLOWEST_FALL * reviewed) | (epoch == last)
             is_stalled &= epoch.bit_count() == 1 and epoch >= _RECENT
             reviewed = gaps if epoch.bit_count() == 1 else reviewed
-            # Gaps as the rows were met lag behind the true one. A failed proof shows by how much.
-            is_due = (gaps < self._promising) & (epoch >= next_proofs)
+            # Gaps as the rows were met lag behind the true one, and more so the faster they fall.
+            # A failed proof shows by how much.
+            lag = np.fmin(2 * np.sqrt(gaps / before), 1.0)
+            is_due = (gaps * lag < self._promising) & (epoch >= next_proofs)
             for k in np.flatnonzero(is_open & (is_due | is_stalled)).tolist():
                 certificate, own = self._certificates[k], self._lines[k]
                 theta = self._thetas(own) if epoch <= _RECENT else average[own] * (latest[own] != 0)
