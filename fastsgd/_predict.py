@@ -23,7 +23,8 @@ from fastsgd._warnings import ignoring_overflow
 
 Coefs: TypeAlias = AnyFloats | sp.csr_matrix
 
-_MOST_MODELS_FOR_KERNEL = 8  # with more, a library's matrix product wins
+# With more models, BLAS wins. So many entries for each column repay SciPy's copy of the weights.
+_MOST_MODELS_FOR_KERNEL, _ENTRIES_A_COPY = 8, 4
 
 
 def linear_scores(
@@ -31,6 +32,7 @@ def linear_scores(
 ) -> AnyFloats:
     """X · coefsᵀ + intercepts, 1-D for one model. NaN in X is looked for only if it shows."""
     n_models, is_single, is_finite = intercepts.size, intercepts.itemsize == 4, False
+    entries = matrix.values.size if type(matrix) is SparseRows and n_models > 1 else 0
     if type(coefs) is not ndarray:
         table = as_table(as_sparse_rows(coefs, may_repeat=True))
         coefs = table.toarray() if math.prod(table.shape) <= CACHED_ENTRIES else table
@@ -38,10 +40,9 @@ def linear_scores(
         scores = densified(as_table(_as_rows(matrix)) @ coefs.T) + intercepts.astype(float)
     elif isinstance(matrix, ndarray):
         scores, is_finite = _blas_scores(matrix, coefs.reshape(n_models, -1), intercepts)
-    elif type(matrix) is SparseRows and n_models > 1 and coefs.flags.f_contiguous:
-        scores = as_table(matrix) @ coefs.T
-        scores += intercepts
-    elif type(matrix) is SparseRows and n_models > 2 and matrix.values.size > CACHED_ENTRIES:
+    elif entries and (coefs.flags.f_contiguous or entries > _ENTRIES_A_COPY * coefs.shape[1]):
+        scores = np.add(product := as_table(matrix) @ coefs.T, intercepts, out=product)
+    elif entries > CACHED_ENTRIES:
         parts = map_threads(lambda coef: _one_model(matrix, coef), [*coefs])
         scores = np.add(np.transpose([*parts]), intercepts, order="C")
     else:
