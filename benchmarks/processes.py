@@ -14,7 +14,7 @@ from benchmarks import tables
 from benchmarks.contest import OURS, PEER, Case, Contest, Group
 
 START_UP = Group("A script that imports and fits Boston", "scikit-learn")
-DASK = Group("Dask, two workers, 5 epochs", "scikit-learn's partial_fit on the same blocks")
+DASK = Group("Dask, two workers", "scikit-learn's partial_fit on the same blocks, for 5 epochs")
 COLD = "empty cache"
 
 SCRIPT = """
