@@ -136,8 +136,13 @@ def test_to_sklearn(loss):
 
 
 @RESCUES
-def test_searches():
-    model, grid = SGDClassifier("log_loss", random_state=0), {"alpha": [0.01, 0.1, 1]}
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize("safeguard", [True, False])
+def test_searches(class_weight, safeguard):
+    model = SGDClassifier(
+        "log_loss", class_weight=class_weight, safeguard=safeguard, random_state=0
+    )
+    grid = {"alpha": [0.01, 0.1, 1]}
     ours, theirs = (
         cls(model, grid, scoring="roc_auc").fit(X, Y[:, :4]).cv_results_["mean_test_score"]
         for cls in (SGDSearchCV, GridSearchCV)

@@ -116,7 +116,7 @@ class Summable(ABC):
     def set_classes(
         self, classes: Labels, class_weight: ClassWeight, by_weight: bool = False
     ) -> Self:
-        """ "balanced" counts the rows or, `by_weight`, their sample weights."""
+        """Under "balanced" it counts the rows or, `by_weight`, their sample weights."""
         if classes.size < 2:
             message = f"The number of classes has to be greater than one; got {classes.size} class"
             raise ValueError(message)

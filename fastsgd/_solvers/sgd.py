@@ -32,11 +32,12 @@ def train(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) 
         [plan.member(settings, role, r * len(roles)) for role in roles]
         for r, settings in enumerate(grid)
     ]
-    if len(models.coefs) == 1 or (plan.reporter and plan.reporter.is_verbose):
+    # The lanes of a pass over several columns of y hold those columns, and share one weight a row.
+    is_uneven = data.n_targets > 1 and data.classes is not None and (data.class_weights != 1).any()
+    if len(models.coefs) == 1 or is_uneven or (plan.reporter and plan.reporter.is_verbose):
         passes: list[Members] = [[member] for line in table for member in line]
     else:  # several targets share a pass, or else several settings
-        is_even = all([role.positive_weight == role.negative_weight == 1 for role in roles])
-        lines = table if data.n_targets > 1 and is_even else zip(*table, strict=True)
+        lines = table if data.n_targets > 1 else zip(*table, strict=True)
         passes = [each for line in lines for each in shared_passes(line, data.n_columns)]
     if len(passes) == 1:
         return _Trainer(data, models, passes[0], plan).run()
