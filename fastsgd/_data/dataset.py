@@ -51,6 +51,7 @@ class Summable(ABC):
     row_entries: int
     dtype: np.dtype[np.floating]
     is_sparse: bool
+    is_worth_threads = False  # for whole solves. Dask has its own workers
     names: Names = None
     classes: Labels | None = None  # the targets are then class numbers
     class_weights: Any = None  # a line for each target
@@ -187,6 +188,10 @@ class Dataset(Summable):
         self.row_entries = rows.values.size // rows.n_rows + 1
         self.dtype, self.is_sparse = rows.values.dtype, isinstance(rows, SparseRows)
         self.selection, self._moments = Selection(ALL_ROWS, 0, self.n_rows), []
+
+    @property
+    def is_worth_threads(self) -> bool:  # type: ignore[override]
+        return self.n_rows * self.row_cost > BLOCK_ENTRIES / 64
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         # A block's result may be as long as the weights, which has to be small beside the block.

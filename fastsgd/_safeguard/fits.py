@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList, inner
+from fastsgd._kernels.examples import Role
 from fastsgd._kernels.losses import LOG_LOSS, LOSSES
 from fastsgd._kernels.models import Status
 from fastsgd._safeguard import notices
@@ -18,6 +20,7 @@ from fastsgd._safeguard.quality import Candidate, accuracy_and_gini, is_rank_onl
 from fastsgd._safeguard.thresholds import Choices
 from fastsgd._solvers.models import Result, Run, assign, can_hold, thetas_of
 from fastsgd._solvers.optimum import ROUGH, Problem, Solution
+from fastsgd._threads import map_threads
 
 
 class Verdict(NamedTuple):
@@ -35,33 +38,39 @@ def hopeless_loss(data: Summable) -> float:
 
 def guard(result: Result, choices: Choices) -> None:
     """Replace, with one warning, the models that need it. Their runs then say so."""
-    (data, settings, models, runs, plan), remedy = result, notices.REFITTED
-    for roles in data.groups:
-        own = runs[roles[0].model : roles[-1].model + 1]
-        # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
-        if not (is_finished(own, choices) or any([run.overshot or run.is_ruined for run in own])):
-            continue
-        thetas: ThetaList = [] if own[0].certificate else thetas_of(models, roles, data.columns)
-        plain = Candidate(thetas, own[0].step_sum, any([r.overshot for r in own]), plan.held_out)
-        try:
-            solved = [run.certificate.objective for run in own if run.certificate]
-            problem = Problem(data.of_target(roles[0].first), solved)
-            problem = problem if solved else Problem.of(data, roles, settings, models)
-            verdict = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
-            if not (verdict and verdict.is_rescue):
-                continue
-            for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
-                if not can_hold(models, proof.theta):
-                    raise FloatingPointError
-                assign(models, k, data.columns, proof.theta)
-                runs[k] = runs[k]._replace(certificate=proof, is_rescued=True)
-        except FloatingPointError:
-            raise notices.overflow_error(own) from None
-        remedy = notices.repenalised(verdict.penalty) if verdict.penalty else remedy
+    data, _, _, runs, plan = result
+    n_jobs = plan.n_jobs if data.is_worth_threads else 1
+    remedies = [*map_threads(partial(_guard_group, result, choices), data.groups, n_jobs)]
     if rescued := [run for run in runs if run.is_rescued]:
         blew_up = any(run.overshot or run.is_ruined for run in rescued)
+        remedy = next(filter(None, remedies), notices.REFITTED)
         has_auto = choices.has_auto and remedy == notices.REFITTED
         notices.warn_of_rescue(data, blew_up, remedy, has_auto)
+
+
+def _guard_group(result: Result, choices: Choices, roles: Sequence[Role]) -> str | None:
+    data, settings, models, runs, plan = result
+    own = runs[roles[0].model : roles[-1].model + 1]
+    # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
+    if not (is_finished(own, choices) or any([run.overshot or run.is_ruined for run in own])):
+        return None
+    thetas: ThetaList = [] if own[0].certificate else thetas_of(models, roles, data.columns)
+    plain = Candidate(thetas, own[0].step_sum, any([r.overshot for r in own]), plan.held_out)
+    try:
+        solved = [run.certificate.objective for run in own if run.certificate]
+        problem = Problem(data.of_target(roles[0].first), solved)
+        problem = problem if solved else Problem.of(data, roles, settings, models)
+        verdict = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
+        if not (verdict and verdict.is_rescue):
+            return None
+        for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
+            if not can_hold(models, proof.theta):
+                raise FloatingPointError
+            assign(models, k, data.columns, proof.theta)
+            runs[k] = runs[k]._replace(certificate=proof, is_rescued=True)
+    except FloatingPointError:
+        raise notices.overflow_error(own) from None
+    return verdict.penalty and notices.repenalised(verdict.penalty)
 
 
 def is_finished(runs: Sequence[Run], choices: Choices) -> bool:

@@ -3,7 +3,7 @@ classifier without probabilities, in its accuracy and in how it ranks the rows."
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList
-from fastsgd._kernels.batch.scans import Selection, count_pairs
+from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._simd.types import Floats
@@ -19,6 +19,7 @@ from fastsgd._solvers.models import NONE_HELD_OUT
 from fastsgd._solvers.optimum import ROUGH, Problem
 
 _FOLDS = 5
+_SIDES: Any = "left", "right"
 _OPTIMISM = 2.5  # times columns / spare rows; theory says 2 for least squares on tame rows
 _DECISIVE_ERRORS, _DECISIVE_ROWS = 2.5, 100
 _LARGEST_ROW_GAIN = 20.0  # in constant's losses: one far-out row must not decide
@@ -122,5 +123,10 @@ def _counts(
     predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
     pairs = [(weights[predicted == classes].sum(), weights.sum())]
     for positive, own in enumerate(scores.T.copy(), scores.shape[1] == 1):
-        pairs.append(count_pairs(own, own.argsort(), classes, weights, float(positive)))
+        ranking, is_positive = own.argsort(), classes == positive
+        others = np.append(0.0, np.where(is_positive, 0.0, weights)[ranking].cumsum())
+        ranked, chosen = own[ranking], ranking[is_positive[ranking]]
+        below, up_to = (others[ranked.searchsorted(own[chosen], side)] for side in _SIDES)
+        lead = sums.inner(weights[chosen], below + up_to - others[-1])
+        pairs.append((lead, weights[chosen].sum() * others[-1]))
     return np.array(pairs).T

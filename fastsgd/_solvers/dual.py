@@ -35,6 +35,7 @@ _PROXIMAL_LEVERAGE, _HIGHEST_LEVERAGE = 5.0, 25.0
 _INTERCEPT_RATE = 0.03  # of a row's mean squared norm
 _MOST_EPOCHS, _SLOWEST_FALL = 4096, 0.7  # of the gap, while the epochs double
 _MANY_MODELS, _MOST_NARROW_EPOCHS = 16, 32
+_SKETCHED_EPOCHS, _SKETCHED_L2 = 4, 0.003  # of the Hessian's trace
 _NEGLIGIBLE = 0.1  # of the gap that is sought: a row with less takes no step
 _RECENT = 8  # the primal model is the mean of about the last eighth of the epochs
 _MOST_DUALS, _FINEST_IN_SINGLES = 2**29, 1e-6  # the second is a gap, over the constant's loss
@@ -153,6 +154,14 @@ class DualAscent:
                 anchor, self._anchor = self._anchor, self._coefs.copy("K")
                 self._coefs += self._anchor - anchor
                 self._threshold()
+
+    def sketch(self) -> list[Floats]:
+        """A start for Newton's method. The penalty is heavy enough for few epochs to settle."""
+        n_rows = self._data.n_rows
+        self._l2 = max(self._l2, _SKETCHED_L2 * n_rows * _unit_l2(self._objective))
+        for seed in range(1, 1 + _SKETCHED_EPOCHS):
+            self._visit(permutation(n_rows, seed))
+        return [*map(self._thetas, self._lines)]
 
     def _offsets(self) -> Floats:
         return np.einsum("ki,i", self._coefs[:, : self._shift.size], self._shift)

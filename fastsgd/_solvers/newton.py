@@ -65,6 +65,8 @@ class Newton:
             step, decrement = model.step(self._theta, self._sums, accuracy, self._n_rows * room)
             decrement, smoothing_gap = decrement / self._n_rows, self._sums.gap / self._n_rows
 
+            if not loss.is_piecewise:  # no more can be missed than is left to gain
+                self._missed = min(self._missed, _RELEASE * decrement)
             is_near = (decrement + self._missed) / 2 + smoothing_gap <= allowed
             if is_exact and is_quadratic:
                 is_near = True
@@ -103,7 +105,9 @@ class Newton:
         """
         certificate, start, n_rows = self._certificate, self._theta, self._n_rows
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
-        is_expanded, loss = self._model.is_exact and not self._missed, self._objective.loss
+        # Softmax takes its Hessian only for the next step.
+        is_expanded = step.ndim > 1 or (self._model.is_exact and not self._missed)
+        loss = self._objective.loss
         for _ in range(_MOST_BACKTRACKS):
             trial = start + length * step
             if is_expanded:

@@ -21,7 +21,7 @@ from fastsgd._solvers.newton import Newton
 from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
 from fastsgd._solvers.softmax import SoftmaxObjective
-from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
+from fastsgd._threads import blocks, map_threads
 
 TOLERANCE, ROUGH = 1e-3, 0.005  # the default `tol`; a `slack` that no user would notice
 # A sample's optimum overfits by about columns / rows.
@@ -111,12 +111,10 @@ class Problem(NamedTuple):
         def solve_some(part: tuple[int, int]) -> None:
             _minimise(certificates[slice(*part)], None if start is None else start[slice(*part)])
 
-        data = self.data  # Dask has its own workers, and small tables gain nothing from threads
-        is_large = isinstance(data, Dataset) and data.n_rows * data.row_cost > BLOCK_ENTRIES / 64
         n_sharing = len(certificates) if slack else 1  # a cheap Hessian gives more digits
         size = _MOST_SHARING if suits_ascent(self.objectives[0], n_sharing) else 1
         parts = blocks(len(certificates), 1, size)
-        [*map_threads(solve_some, parts, self.n_jobs if is_large else 1)]
+        [*map_threads(solve_some, parts, self.n_jobs if self.data.is_worth_threads else 1)]
         return Solution(certificates)
 
 
@@ -163,6 +161,12 @@ def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> N
             ascent.start_from(starts)
         ascent.ascend()
         starts = [None] * len(starts)
+    elif (
+        start is None
+        and certificates[0].theta.ndim > 1
+        and suits_ascent(objectives[0], _MOST_SHARING)
+    ):
+        starts = DualAscent(certificates).sketch()
     for certificate, objective, theta in zip(certificates, objectives, starts, strict=True):
         if not certificate.is_complete:
             Newton(certificate, theta).descend()

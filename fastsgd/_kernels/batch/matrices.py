@@ -9,8 +9,8 @@ from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, copy_row
 from fastsgd._kernels.rows import Rows, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
-from fastsgd._simd.runs import collapse, column_run, entry_run
-from fastsgd._simd.types import Floats
+from fastsgd._simd.runs import collapse, collapse_four, column_run, entry_run, unpacked
+from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
 _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
@@ -65,13 +65,18 @@ def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
 
 
 @inline
-def _dot(first: Floats, at: int, second: Floats, other: int, count: int) -> float:
-    total, done = entry_run(0.0), 0
-    while done < count:
-        left = count - done
-        total += load_up_to(first, at + done, left, total) * load(second, other + done, total)
-        done = opaque(done + width(total))
-    return collapse(total, 0.0)
+def _four_dots(line: Floats, count: int, matrix: Floats, side: int, last: int) -> Real:
+    """Of the start of a line with that of a matrix's first four lines, or of those to `last`."""
+    a = b = c = d = entry_run(0.0)
+    at = 0
+    while at < count:
+        x = load_up_to(line, at, count - at, a)
+        a += x * load(matrix, at, x)
+        b += x * load(matrix, min(1, last) * side + at, x)
+        c += x * load(matrix, min(2, last) * side + at, x)
+        d += x * load(matrix, min(3, last) * side + at, x)
+        at = opaque(at + width(x))
+    return collapse_four(a, b, c, d)
 
 
 @kernel
@@ -81,16 +86,20 @@ def cholesky_solve(matrix: Floats, side: int, diagonal: Floats, vector: Floats) 
     The matrix is left as its Cholesky factor, with the pivots inverted. An empty `diagonal` says
     that it already is. A variable with no curvature, or with infinite, gets zero.
     """
-    for i in range(diagonal.size):
-        for j in range(i):
-            rest = item(matrix, i * side + j) - _dot(matrix, i * side, matrix, j * side, j)
-            store(matrix, i * side + j, rest * item(matrix, j * side + j))
-        own = item(matrix, i * side + i) + item(diagonal, i)
-        pivot = max(own - _dot(matrix, i * side, matrix, i * side, i), _SMALLEST_PIVOT * own)
-        store(matrix, i * side + i, 1.0 / math.sqrt(pivot) if pivot > 0.0 else 0.0)
+    for first in range(0, diagonal.size, 4):  # four lines stay in the cache while the others pass
+        lines, end = matrix[first * side :], min(first + 4, diagonal.size)
+        for j in range(end):
+            dots = unpacked(_four_dots(matrix[j * side :], j, lines, side, end - first - 1))
+            if j >= first:
+                own = item(matrix, j * side + j) + item(diagonal, j)
+                pivot = max(own - dots[j - first], _SMALLEST_PIVOT * own)
+                store(matrix, j * side + j, 1.0 / math.sqrt(pivot) if pivot > 0.0 else 0.0)
+            for i in range(max(first, j + 1), end):
+                rest = item(matrix, i * side + j) - dots[i - first]
+                store(matrix, i * side + j, rest * item(matrix, j * side + j))
 
     for i in range(vector.size):
-        rest = item(vector, i) - _dot(vector, 0, matrix, i * side, i)
+        rest = item(vector, i) - unpacked(_four_dots(vector, i, matrix[i * side :], side, 0))[0]
         store(vector, i, rest * item(matrix, i * side + i))
     for i in range(vector.size - 1, -1, -1):
         solved = item(vector, i) * item(matrix, i * side + i)

@@ -151,26 +151,3 @@ def column_moments(
         store(sums, 2 * size + at, maximum(squares - shift * shift, 0.0))
         at = opaque(at + COLUMNS_AT_ONCE)
     return total, collapse(nonzeros, 0.0)
-
-
-@kernel
-def count_pairs(
-    scores: Floats, ranking: NDArray[np.intp], classes: Floats, weights: Floats, positive: float
-) -> tuple[float, float]:
-    """Of the weighted pairs of a positive row and another: those in order less those out of order,
-    and all. `ranking` sorts the scores."""
-    lower_positives = lower_others = tied_positives = tied_others = lead = 0.0
-    previous = np.nan
-    for position in range(ranking.size):
-        row = item(ranking, position)
-        score, weight = item(scores, row), item(weights, row)
-        if score != previous:
-            lower_positives += tied_positives
-            lower_others += tied_others
-            tied_positives = tied_others = 0.0
-        as_positive = where(item(classes, row) == positive, weight, 0.0)
-        lead += as_positive * lower_others - (weight - as_positive) * lower_positives
-        tied_positives += as_positive
-        tied_others += weight - as_positive
-        previous = score
-    return lead, (lower_positives + tied_positives) * (lower_others + tied_others)
