@@ -25,9 +25,10 @@ from fastsgd._safeguard.thresholds import Choices
 from fastsgd._seeds import SeedDraw
 from fastsgd._settings import UNUSED, Parameters, check_combination, plan_for, settings_for
 from fastsgd._simd.types import AnyFloats, Floats
-from fastsgd._solvers.models import Plan, Result, copied, new_models
+from fastsgd._solvers.models import Plan, Result, Run, copied, new_models
 from fastsgd._solvers.online import OnlineSums
-from fastsgd._solvers.optimum import TOLERANCE, solve
+from fastsgd._solvers.optimum import TOLERANCE
+from fastsgd._solvers.path import solve
 from fastsgd._solvers.reporting import reporting
 from fastsgd._solvers.sgd import train
 from fastsgd._stream import StreamState
@@ -52,6 +53,8 @@ class SGDEstimator(LinearModel):
         The weights, with a line for each class or target if there are several.
     intercept_ : ndarray
         What is added to each model's score. A one-class model has `offset_`, which is taken off.
+    alpha_ : float or ndarray
+        What `alpha="auto"` or the safeguard chose, for standardised data; for each target or label.
     n_iter_, t_ : int, float
         The epochs of the last call, and one more than the rows visited so far.
     loss_curve_, validation_scores_ : ndarray
@@ -96,7 +99,8 @@ class SGDEstimator(LinearModel):
 
     def _completed(self, p: Parameters) -> Parameters:
         """Where scikit-learn has no run to reproduce, the default schedule means "auto"."""
-        if not LOSSES[CODES[p["loss"]]].is_in_sklearn and self._choices(p).has_default_steps:
+        is_new = not LOSSES[CODES[p["loss"]]].is_in_sklearn
+        if p["alpha"] == "auto" or (is_new and self._choices(p).has_default_steps):
             p["learning_rate"] = "auto"
         return p
 
@@ -148,24 +152,29 @@ class SGDEstimator(LinearModel):
         coefs = require_finite_values(np.array(densified(coefs), data.dtype, order="C"), "coef_")
         return coefs, require_finite_values(intercepts, "intercept_")
 
-    def _train(self, every: Sequence[Parameters], data: Summable, start: Models) -> list[Result]:
-        """A result for each of some parameters that differ only in numbers, and so share passes."""
-        p, is_auto = every[0], "auto" in [each["learning_rate"] for each in every]
-        if is_auto and len(every) > 1:
-            return [self._train([each], data, copied(start))[0] for each in every]
+    def _train(
+        self, every: Sequence[Parameters], data: Summable, start: Models, before: Sequence[Run] = ()
+    ) -> list[Result]:
+        """A result for each of some parameters that differ only in numbers, and so share passes.
+        "auto" takes one at a time, and can start from the runs `before`."""
+        p, is_auto = every[0], every[0]["learning_rate"] == "auto"
         if min([each["power_t"] for each in every]) < 0:
             warn("Negative values for `power_t` are deprecated. Use 0 or more.", FutureWarning)
         grid, size = [settings_for(each, data.is_sparse) for each in every], data.n_models
         data.require_domain(LOSSES[grid[0].loss], grid[0].parameter)
         models = new_models(*start[:2], any([each["average"] for each in every]), len(grid))
         with reporting(p["verbose"], p["progress"], p["max_iter"] * size) as reporter:
-            plan = Plan(reporter=reporter, n_jobs=p["n_jobs"])
+            plan = Plan(reporter=reporter, n_jobs=p["n_jobs"], chooses_alpha=p["alpha"] == "auto")
             if not is_auto:
                 plan = plan_for(p, data, type(self)._draw_seeds, reporter)
                 if self._may_abandon(p) and max([settings.tol for settings in grid]) >= 0:
                     plan = plan._replace(hopeless=[hopeless_loss(data.part(r)) for r in data.roles])
             try:
-                runs = (solve if is_auto else train)(data, grid, models, plan)
+                runs = (
+                    solve(data, grid[0], models, plan, before)
+                    if is_auto
+                    else train(data, grid, models, plan)
+                )
             except FloatingPointError:
                 if isinstance(data, Dataset):
                     require_finite(data.examples.rows)
@@ -220,6 +229,8 @@ class SGDEstimator(LinearModel):
             "_state": state,
             "_own_coef": coef,
         }
+        if any(alphas := [run.alpha for run in runs]) or p["alpha"] == "auto":
+            fitted["alpha_"] = np.array(alphas, float) if data.n_targets > 1 else alphas[0]
         if data.classes is not None:
             fitted["multilabel_"] = data.n_targets > 1
             fitted["classes_"] = np.arange(data.n_targets) if data.n_targets > 1 else data.classes

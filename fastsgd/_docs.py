@@ -11,8 +11,9 @@ y : array-like of shape (n_samples,) or (n_samples, n_targets)
     The targets or labels. A one-class model ignores them.
 y_train : array-like of shape (n_samples,) or (n_samples, n_targets)
     The targets.
-alpha : float
-    The strength of the penalty. Under "optimal" it also sets the step size.
+alpha : float or "auto"
+    The strength of the penalty. Under "optimal" it also sets the step size. With "auto", `fit`
+    chooses it by the loss on unseen rows, whatever the data's units, and goes to the optimum.
 average : bool or int
     Publish the mean of the iterates, from this step on.
 ax : matplotlib Axes

@@ -23,7 +23,7 @@ from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._solvers.models import Run
 from fastsgd._warnings import warn
 
-_OPTIONAL_ATTRIBUTES = "feature_names_in_", "loss_curve_", "n_iter_"
+_OPTIONAL_ATTRIBUTES = "alpha_", "feature_names_in_", "loss_curve_", "n_iter_"
 
 
 def one_curve(data: Summable, curves: list[Floats]) -> Floats | list[Floats]:

@@ -56,11 +56,12 @@ COUNT = integer("of at least 1", lambda value: value >= 1)
 SEED = integer("in [0, 2**32)", lambda value: 0 <= value < 2**32)
 
 ACCEPTED: dict[str, Accepted] = {
-    **dict.fromkeys(("alpha", "epsilon", "eta0"), NON_NEGATIVE),
+    **dict.fromkeys(("epsilon", "eta0"), NON_NEGATIVE),
     **dict.fromkeys(("eta", "n_iters", "t0", "t1", "intercept_scaling"), POSITIVE),
     **dict.fromkeys(("max_iter", "n_iter_no_change"), COUNT),
     **dict.fromkeys(("early_stopping", "fit_intercept", "progress", "return_train_score"), BOOLEAN),
     **dict.fromkeys(("safeguard", "shuffle", "warm_start", "dual"), BOOLEAN),
+    "alpha": NON_NEGATIVE | one_of(["auto"]),
     "average": COUNT | BOOLEAN,
     "class_weight": instance("a dict", dict) | one_of(["balanced"]) | NONE,
     "error_score": instance("a number", Real) | one_of(["raise"]),

@@ -56,7 +56,7 @@ def check_combination(p: Parameters, has_classes: bool) -> None:
 
 def settings_for(p: Parameters, is_sparse: bool) -> Settings:
     penalty, tol, schedule = p["penalty"], p["tol"], p["learning_rate"]
-    loss, alpha = CODES[p["loss"]], float(p["alpha"])
+    loss, alpha = CODES[p["loss"]], 1.0 if p["alpha"] == "auto" else float(p["alpha"])
     rate, t0, power = float(p["eta0"]), 1.0, float(p["power_t"]) * (schedule == "invscaling")
     if schedule == "optimal":  # Bottou's: 1 / (alpha (t + t0)), from a first rate of alpha^(-1/4)
         rate, t0, power = 1 / alpha, 1 / (alpha * math.sqrt(1 / math.sqrt(alpha))), 1.0

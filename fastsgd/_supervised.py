@@ -1,7 +1,7 @@
 """The parameters that the regressor and the classifier share."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from fastsgd._docs import documented
 from fastsgd._parameters import PenaltyName
@@ -14,7 +14,7 @@ from fastsgd._settings import DEFAULT_EPSILON
 @dataclass(eq=False, repr=False, kw_only=True)
 class SupervisedEstimator(StreamingEstimator):
     penalty: PenaltyName | None = "l2"
-    alpha: float = 0.0001
+    alpha: float | Literal["auto"] = 0.0001
     l1_ratio: float | None = 0.15
     fit_intercept: bool = True
     max_iter: int = 1000

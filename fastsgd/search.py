@@ -1,9 +1,9 @@
 """SGDSearchCV."""
 
 import copy
+import threading
 import time
 import warnings
-from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -28,7 +28,7 @@ from fastsgd._seeds import draw
 from fastsgd._settings import Parameters
 from fastsgd._solvers.reporting import progress_bar
 from fastsgd._threads import map_threads
-from fastsgd._warnings import ignoring_overflow, warn
+from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 from fastsgd.splitting import take_rows
 
@@ -44,7 +44,8 @@ class _WeightsToLastStep(Pipeline):
 @documented
 @dataclass(eq=False, repr=False)
 class SGDSearchCV(GridSearchCV):
-    """GridSearchCV for fastsgd's SGD estimators: up to 16 settings share each pass over X.
+    """GridSearchCV for fastsgd's SGD estimators: up to 16 settings share each pass over X. Where
+    fits go to the optimum, they follow a path from the heaviest penalty down.
 
     Parameters and results are those of GridSearchCV, whose own code runs any search in which passes
     cannot be shared, or in which something fails.
@@ -135,23 +136,27 @@ class SGDSearchCV(GridSearchCV):
         seeds = draw(None, len(folds)) if is_unseeded else [0] * len(folds)
         jobs = [(batch, fold) for fold in range(len(folds)) for batch in groups]
 
-        def train(job: tuple[batches.Batch, int]) -> batches.Trained:
-            batch, fold = job
+        scoring = threading.Lock()  # a scorer need not be safe for threads
+
+        def try_batch(job: tuple[batches.Batch, int]) -> dict[int, Trial]:
+            (batch, fold), own, started = job, {}, time.perf_counter()
             train, test = ([take_rows(each, at) for each in (X, y, weights)] for at in folds[fold])
             with config_context(**config):
-                return batches.train_batch(batch, train, test, seeds[fold], self.return_train_score)
+                arguments = train, test, seeds[fold], self.return_train_score
+                for candidate, model in batches.train_batch(batch, *arguments):
+                    with scoring:
+                        own[candidate] = self._try(model, scorer, train, test)
+            scored = sum([trial.score_time for trial in own.values()])
+            seconds = (time.perf_counter() - started - scored) / len(own)
+            return {at: trial._replace(fit_time=seconds) for at, trial in own.items()}
 
-        # Threads only train, which needs no GIL; this one scores their models meanwhile.
         trials: list[list[Trial]] = [[] for _ in candidates]
-        with (
-            progress_bar(self.progress, len(candidates) * len(folds), "fit") as bar,
-            closing(map_threads(train, jobs, self.n_jobs)) as results,
-        ):
-            for trained in results:
-                for candidate in trained.models:
-                    trials[candidate].append(self._try(trained, candidate, scorer))
+        with progress_bar(self.progress, len(candidates) * len(folds), "fit") as bar:
+            for results in map_threads(try_batch, jobs, self.n_jobs):
+                for candidate, trial in results.items():
+                    trials[candidate].append(trial)
                 if bar is not None:
-                    bar.update(len(trained.models))
+                    bar.update(len(results))
         if self.verbose:
             print(f"Fitting {len(folds)} folds for each of {len(candidates)} candidates")
         fitted = self._conclude(candidates, trials, X, y, weights)
@@ -165,14 +170,11 @@ class SGDSearchCV(GridSearchCV):
             return {name: check_scoring(self.estimator, each) for name, each in scoring.items()}
         return check_scoring(self.estimator, scoring)
 
-    def _try(self, trained: batches.Trained, candidate: int, scorer: Any) -> Trial:
-        model, started = trained.models[candidate], time.perf_counter()
-        ignoring_overflow(model._guard)(*trained.results[candidate])
-        model._publish(*trained.results[candidate])
-        fitted, test_score = time.perf_counter(), _score(scorer, model, *trained.test)
-        times = trained.seconds_each + fitted - started, time.perf_counter() - fitted
-        train_score = _score(scorer, model, *trained.train) if self.return_train_score else None
-        return Trial(*times, test_score, train_score, model.rescued_)
+    def _try(self, model: Any, scorer: Any, train: list[Any], test: list[Any]) -> Trial:
+        started, test_score = time.perf_counter(), _score(scorer, model, *test)
+        seconds = time.perf_counter() - started
+        train_score = _score(scorer, model, *train) if self.return_train_score else None
+        return Trial(0.0, seconds, test_score, train_score, model.rescued_)
 
     def _conclude(
         self, candidates: list[Parameters], trials: list[list[Trial]], X: Any, y: Any, weights: Any

@@ -34,7 +34,7 @@ def timed(call, fewest=2):
     return result, min(times)
 
 
-def _figures(ours, theirs, is_finished=True):
+def figures(ours, theirs, is_finished=True):
     times = {"fastsgd": f"{ours:.3g} s", "peer's time": f"{theirs:.3g} s"}
     return times | {"speed-up": f"{theirs / ours:.1f}x" if is_finished else "unknown"}
 
@@ -73,7 +73,7 @@ def _race(model, peers, objective, X, y):
     outcome = f", {peer.excess:.1%} short" * bool(peer.excess > NEAR)
     line = {"objective": f"{value:.5g}", "proved gap": f"{model.dual_gap_:.1g}"}
     line["fastest peer"] = f"{peer.name}, {peer.budget} iterations{outcome}"
-    return line | _figures(seconds, peer.seconds, not outcome)
+    return line | figures(seconds, peer.seconds, not outcome)
 
 
 def _logistic(cls, C, budget, **settings):
@@ -121,14 +121,14 @@ def multi_label(train, test, n_jobs):
     models = fastsgd.SGDClassifier(random_state=0), peer
     times = [timed(partial(model.fit, *train))[1] for model in models]
     ours, theirs = (np.mean(model.predict(test[0]) == test[1]) for model in models)
-    return {"accuracy": f"{ours:.4f}", "peer's": f"{theirs:.4f}"} | _figures(*times)
+    return {"accuracy": f"{ours:.4f}", "peer's": f"{theirs:.4f}"} | figures(*times)
 
 
 def predictions(train, X, alpha):
     model = fastsgd.SGDClassifier("softmax", alpha=alpha, safeguard=False).fit(*train)
     models = model, fastsgd.to_sklearn(model)
     for call in "predict", "predict_proba":
-        yield {"call": call} | _figures(*(timed(partial(getattr(m, call), X))[1] for m in models))
+        yield {"call": call} | figures(*(timed(partial(getattr(m, call), X))[1] for m in models))
 
 
 def small_tables():

@@ -148,8 +148,8 @@ def _checked_weight(examples: Examples, selection: Selection) -> float:
 
 
 @ignoring_overflow
-def _on_block(function: Callable[..., Sum], role: Role | None, block: Dataset, extra: Any) -> Sum:
-    return function(block.seen_as(role) if role else block, extra)
+def _on_block(function: Callable[..., Sum], role: Role, block: Dataset, extra: Any) -> Sum:
+    return function(block.seen_as(role), extra)
 
 
 @ignoring_overflow
@@ -159,8 +159,6 @@ def _add(*terms: Sum) -> Sum:
 
 class BlockDataset(Summable):
     """Its blocks live on Dask workers."""
-
-    role: Role | None = None
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, has_classes: bool) -> None:
         require_y(y)
@@ -185,7 +183,7 @@ class BlockDataset(Summable):
         # A cluster keeps the blocks, spilling as it must. Without one, each pass reads them again.
         if _has_cluster():
             blocks = dask.persist(*blocks, optimize_graph=False)
-        self._blocks, self._moments = blocks, []
+        self._blocks, self.shared = blocks, {}
         self.dtype = np.dtype(np.float32 if X.dtype.newbyteorder("=") == np.float32 else np.float64)
         (self.n_rows, self.n_columns), self.row_entries = X.shape, X.shape[1] + 1
         self.n_targets = y.shape[1] if y.ndim == 2 else 1
@@ -195,6 +193,12 @@ class BlockDataset(Summable):
 
     def seen_as(self, role: Role) -> Self:
         return self._changed(role=role)
+
+    def fold(self, number: int, is_test: bool) -> Self:
+        blocks = self._round(lambda block, _: block.fold(number, is_test), self.new_state())
+        part = self._changed(_blocks=blocks, shared={})
+        part.n_rows = part.total(lambda _, selection: selection.stop)
+        return part
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         terms = self._round(partial(_whole_block, function, arguments), self.new_state())

@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from fastsgd._data import sums
 from fastsgd._data import targets as checks
 from fastsgd._data.features import Names, as_rows, feature_names, require_finite
-from fastsgd._data.sparse import ALL_COLUMNS, Columns, occupied_columns
+from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, occupied_columns
 from fastsgd._data.sums import NOTHING, Sum
 from fastsgd._data.targets import NO_WEIGHTS, Classes, Labels, as_labels, as_weights, distinct
 from fastsgd._kernels.batch.scans import Selection
@@ -21,7 +21,7 @@ from fastsgd._kernels.duality import row_loss
 from fastsgd._kernels.examples import Examples, Role
 from fastsgd._kernels.losses import CODES, LOSSES, SQUARED_ERROR, Loss
 from fastsgd._kernels.rows import Rows, SparseRows, padded
-from fastsgd._kernels.shuffle import RowNumbers
+from fastsgd._kernels.shuffle import RowNumbers, permutation
 from fastsgd._simd.types import Floats
 from fastsgd._simd.vectors import WIDEST
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
@@ -29,6 +29,7 @@ from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 ClassWeight = dict[object, float] | str | None
 
 ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
+FOLDS = 5
 _ROW_OVERHEAD_ENTRIES, _SPARSE_ENTRY = 24, 5
 _GOLDEN_RATIO = 0.6180339887498949
 _SQUARED_ERROR = row_loss(SQUARED_ERROR, 0.0)
@@ -56,7 +57,8 @@ class Summable(ABC):
     classes: Labels | None = None  # the targets are then class numbers
     class_weights: Any = None  # a line for each target
     columns: Columns = ALL_COLUMNS  # of the caller's X, if the empty ones are left out
-    _moments: list[sums.Moments]  # empty until needed, and shared by all views of the same rows
+    role = Role(0)
+    shared: dict[str, Any]  # sums that all views of the same rows have in common
     _target_moments: TargetMoments | None = None
 
     @abstractmethod
@@ -77,6 +79,10 @@ class Summable(ABC):
     @abstractmethod
     def seen_as(self, role: Role) -> Self:
         """The same rows, with the targets of one model."""
+
+    @abstractmethod
+    def fold(self, number: int, is_test: bool) -> Self:
+        """One of `FOLDS` parts, each with its share of every class; or all the other rows."""
 
     def _changed(self, **changes: object) -> Self:
         twin = object.__new__(type(self))
@@ -149,12 +155,12 @@ class Summable(ABC):
     @property
     def moments(self) -> sums.Moments:
         """Of the columns. Values whose squares overflow raise FloatingPointError."""
-        if not self._moments:
+        if "moments" not in self.shared:
             found = self.total(sums.column_moments)
             if not math.isfinite(sums.inner(found.mean, found.mean) + found.largest_variance):
                 raise FloatingPointError
-            self._moments.append(found)
-        return self._moments[0]
+            self.shared["moments"] = found
+        return self.shared["moments"]
 
     @property
     def target_moments(self) -> TargetMoments:
@@ -187,7 +193,7 @@ class Dataset(Summable):
         self.examples = Examples(rows, targets.ravel(), self.n_targets, weights)
         self.row_entries = rows.values.size // rows.n_rows + 1
         self.dtype, self.is_sparse = rows.values.dtype, isinstance(rows, SparseRows)
-        self.selection, self._moments = Selection(ALL_ROWS, 0, self.n_rows), []
+        self.selection, self.shared = Selection(ALL_ROWS, 0, self.n_rows), {}
 
     @property
     def is_worth_threads(self) -> bool:  # type: ignore[override]
@@ -213,10 +219,7 @@ class Dataset(Summable):
         return self.total(function, state, *arguments)
 
     def seen_as(self, role: Role) -> Self:
-        return self._changed(examples=Examples(*self.examples[:4], role))
-
-    def with_targets_of(self, other: Self) -> Self:
-        return self._changed(examples=other.examples)
+        return self._changed(examples=Examples(*self.examples[:4], role), role=role)
 
     def with_chunk(self, rows: Rows, targets: Floats, weights: Floats) -> Self:
         """Other rows, with the same names and classes."""
@@ -229,18 +232,38 @@ class Dataset(Summable):
         """Just what describes the examples, so that the caller's arrays can be freed."""
         return self._changed(examples=None)
 
-    def subset(self, row_numbers: NDArray[np.integer] | Floats) -> Self:
-        chosen = row_numbers.astype(np.uint32)
+    def subset(self, row_numbers: NDArray[np.integer]) -> Self:
+        own = self.selection.row_numbers
+        chosen = own[row_numbers] if own.size else row_numbers.astype(np.uint32)
         selection = Selection(chosen, 0, chosen.size)
-        return self._changed(n_rows=chosen.size, selection=selection, _moments=[])
+        return self._changed(n_rows=chosen.size, selection=selection, shared={})
 
     def sample(self, size: float) -> Self:
         if 2 * size > self.n_rows:
             return self
         strata = np.arange(int(size))  # a row from each, at an offset that has no period
         chosen = ((strata + strata * _GOLDEN_RATIO % 1.0) * (self.n_rows / strata.size)).astype(int)
-        own = self.selection.row_numbers
-        return self.subset(own[chosen] if own.size else chosen)
+        return self.subset(chosen)
+
+    def fold(self, number: int, is_test: bool) -> Self:
+        order, firsts = np.arange(self.n_rows), np.arange(0, self.n_rows, FOLDS)
+        if self.classes is not None:
+            targets = sums.targets_and_weights(self.examples, self.selection)[0]
+            order = targets.astype(np.int16).argsort(kind="stable")
+        # A row from each run of five, at a random offset.
+        places = firsts + (number + permutation(firsts.size, 1)) % FOLDS
+        is_chosen = np.full(self.n_rows, not is_test)
+        is_chosen[order[places[places < self.n_rows]]] = is_test
+        return self.subset(np.flatnonzero(is_chosen))
+
+    def transposed(self, columns: Columns, factors: Floats) -> SparseRows:
+        """Some columns of sparse rows, each of which is multiplied by its factor."""
+        if "columns" not in self.shared:
+            table, numbers = as_table(self.examples.rows), self.selection.row_numbers
+            self.shared["columns"] = (table[numbers] if numbers.size else table).T.tocsr()
+        lines = self.shared["columns"][columns]
+        values = lines.data * factors.take(lines.indices)
+        return SparseRows(values, lines.indices, lines.indptr, *lines.shape)
 
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
         rows, columns = occupied_columns(self.examples.rows, also)
@@ -248,7 +271,7 @@ class Dataset(Summable):
             return self
         require_finite(self.examples.rows)  # while columns still have their own numbers
         examples, size = self.examples._replace(rows=rows), rows.n_columns
-        return self._changed(examples=examples, n_columns=size, columns=columns, _moments=[])
+        return self._changed(examples=examples, n_columns=size, columns=columns, shared={})
 
 
 def _check_domain(examples: Examples, selection: Selection, loss: str, parameter: float) -> int:

@@ -223,7 +223,7 @@ class Moments(NamedTuple):
     """Of the columns, by sample weight."""
 
     weight: float
-    nonzeros: float  # the weighted count of values other than zero
+    nonzeros: Any  # the weighted count of values other than zero
     mean: Floats
     variance: Floats  # exactly zero for a constant column
 
@@ -245,5 +245,6 @@ def column_moments(examples: Examples, selection: Selection, state: Floats = NOT
     n_columns = examples.rows.n_columns
     size = padded(n_columns)
     sums = np.zeros(4 * size)
-    counts = run(scans.column_moments, examples, selection, state[state.size // 3 * 2 :], sums)
-    return Moments(*counts, sums[size : size + n_columns], sums[2 * size : 2 * size + n_columns])
+    weight = run(scans.column_moments, examples, selection, state[state.size // 3 * 2 :], sums)
+    _, mean, variance, nonzeros = sums.reshape(4, size)[:, :n_columns]
+    return Moments(weight, nonzeros, mean, variance)

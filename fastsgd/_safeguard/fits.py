@@ -11,22 +11,23 @@ from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList, inner
 from fastsgd._kernels.examples import Role
-from fastsgd._kernels.losses import LOG_LOSS, LOSSES
+from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.models import Status
 from fastsgd._safeguard import notices
 from fastsgd._safeguard import thresholds as limits
-from fastsgd._safeguard.penalty import Penalty, fitted_penalty
 from fastsgd._safeguard.quality import Candidate, accuracy_and_gini, is_rank_only, predicts_better
 from fastsgd._safeguard.thresholds import Choices
-from fastsgd._solvers.models import Result, Run, assign, can_hold, thetas_of
+from fastsgd._solvers.held_out import HeldOut
+from fastsgd._solvers.models import Result, Run, assign, thetas_of
 from fastsgd._solvers.optimum import ROUGH, Problem, Solution
+from fastsgd._solvers.penalty import WIDEST_TO_STANDARDISE, choose, standardised
 from fastsgd._threads import map_threads
 
 
 class Verdict(NamedTuple):
     solution: Solution
     is_rescue: bool = True  # and not an optimum that was asked for
-    penalty: Penalty | None = None  # if not the problem's own
+    alpha: float | None = None  # if it was chosen
 
 
 def hopeless_loss(data: Summable) -> float:
@@ -40,37 +41,32 @@ def guard(result: Result, choices: Choices) -> None:
     """Replace, with one warning, the models that need it. Their runs then say so."""
     data, _, _, runs, plan = result
     n_jobs = plan.n_jobs if data.is_worth_threads else 1
-    remedies = [*map_threads(partial(_guard_group, result, choices), data.groups, n_jobs)]
+    [*map_threads(partial(_guard_group, result, choices), data.groups, n_jobs)]
     if rescued := [run for run in runs if run.is_rescued]:
         blew_up = any(run.overshot or run.is_ruined for run in rescued)
-        remedy = next(filter(None, remedies), notices.REFITTED)
+        remedy = notices.REPENALISED if any([run.alpha for run in rescued]) else notices.REFITTED
         has_auto = choices.has_auto and remedy == notices.REFITTED
         notices.warn_of_rescue(data, blew_up, remedy, has_auto)
 
 
-def _guard_group(result: Result, choices: Choices, roles: Sequence[Role]) -> str | None:
+def _guard_group(result: Result, choices: Choices, roles: Sequence[Role]) -> None:
     data, settings, models, runs, plan = result
     own = runs[roles[0].model : roles[-1].model + 1]
     # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
     if not (is_finished(own, choices) or any([run.overshot or run.is_ruined for run in own])):
-        return None
+        return
     thetas: ThetaList = [] if own[0].certificate else thetas_of(models, roles, data.columns)
-    plain = Candidate(thetas, own[0].step_sum, any([r.overshot for r in own]), plan.held_out)
+    plain = Candidate(thetas, own[0].step_sum, any([run.overshot for run in own]))
     try:
-        solved = [run.certificate.objective for run in own if run.certificate]
-        problem = Problem(data.of_target(roles[0].first), solved)
-        problem = problem if solved else Problem.of(data, roles, settings, models)
-        verdict = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
-        if not (verdict and verdict.is_rescue):
-            return None
-        for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
-            if not can_hold(models, proof.theta):
-                raise FloatingPointError
-            assign(models, k, data.columns, proof.theta)
-            runs[k] = runs[k]._replace(certificate=proof, is_rescued=True)
+        solved = [each.objective for each in Solution.of(own).certificates]
+        problem = Problem(data.of_target(roles[0].first), solved, plan.n_jobs)
+        problem = problem if solved else Problem.of(data, roles, settings, models, plan.n_jobs)
+        if (verdict := _review(problem, plain, own, choices)) and verdict.is_rescue:
+            for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
+                assign(models, k, data.columns, proof.checked(models.coefs.dtype))
+                runs[k] = runs[k]._replace(certificate=proof, is_rescued=True, alpha=verdict.alpha)
     except FloatingPointError:
         raise notices.overflow_error(own) from None
-    return verdict.penalty and notices.repenalised(verdict.penalty)
 
 
 def is_finished(runs: Sequence[Run], choices: Choices) -> bool:
@@ -85,7 +81,7 @@ def _review(
     sample, loss = problem, LOSSES[problem.objectives[0].loss.code]
     verdict: Verdict | None
     if runs[0].certificate:
-        verdict = Verdict(Solution([run.certificate for run in runs if run.certificate]), False)
+        verdict = Verdict(Solution.of(runs), False)
     elif any([run.is_ruined for run in runs]):
         verdict = Verdict(_optimum(problem))
     else:
@@ -95,12 +91,12 @@ def _review(
         if is_excusable and not is_finished(runs, choices) and _beats_constant(sample, plain):
             return None
         verdict = _replacement(problem, sample, plain)
-    if not (choices.has_default_alpha and problem.scale):
+    if not (choices.has_default_alpha and problem.scale and problem.objectives[0].is_penalised):
         return verdict
-    return _with_fitted_penalty(problem, sample, plain, verdict) or verdict
+    return _with_chosen_penalty(problem, sample, plain, verdict) or verdict
 
 
-def _optimum(problem: Problem, start: Solution | None = None) -> Solution:
+def _optimum(problem: Problem, start: ThetaList | Solution | None = None) -> Solution:
     """The corner of a hinge stays rounded: that ranks rows as well, and a rare class better."""
     return problem.solve(start, slack=ROUGH * is_rank_only(problem))
 
@@ -114,19 +110,9 @@ def _better_model(
     slack = (1 - limits.CONVICTED) * limit
     scores = accuracy_and_gini(sample.data, thetas) if is_rank_only(problem) else None
 
-    def looks_no_better(solution: Solution) -> bool:
-        if scores is None:
-            return False
-        gains = accuracy_and_gini(sample.data, solution.thetas) - scores
-        return gains.max() <= limits.RANKING_GAIN
-
     if scores is not None:
         if scores.min() >= 1 - limit:
             return None
-        if sample.is_ill_conditioned:  # the penalty is then light, and log loss ranks rows as well
-            smooth = [each.with_loss(LOG_LOSS) for each in sample.objectives]
-            if looks_no_better(sample._replace(objectives=smooth).solve(slack=slack)):
-                return None
         allowed *= limits.CONVICTED  # the objective says little of how a rare class is ranked
     rough = sample.solve(thetas, slack=slack)
     pairs = zip(rough.certificates, thetas, strict=True)
@@ -136,7 +122,12 @@ def _better_model(
         sample.data is problem.data or (known or problem.value(thetas)) - rough.bound <= allowed
     ):
         return None
-    return None if looks_no_better(rough) else _optimum(problem, rough)
+    if (
+        scores is not None
+        and (accuracy_and_gini(sample.data, rough.thetas) - scores).max() <= limits.RANKING_GAIN
+    ):
+        return None
+    return _optimum(problem, rough)
 
 
 def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict | None:
@@ -145,33 +136,52 @@ def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict
         return None
     # Smaller weights cannot be the more overfitted.
     is_safe = _squared_size(best.thetas) <= _squared_size(plain.thetas)
-    is_better = is_safe or predicts_better(problem, best.thetas, problem, plain)
+    is_better = is_safe or predicts_better(problem, best.thetas, plain)
     return Verdict(best) if is_better else None
 
 
-def _with_fitted_penalty(
+def _with_chosen_penalty(
     problem: Problem, sample: Problem, plain: Candidate, verdict: Verdict | None
 ) -> Verdict | None:
-    """The rule for the default penalty: it must neither flatten a model nor let it overfit."""
-    penalty, limit, rival = fitted_penalty(problem if verdict else sample), limits.SHORTFALL, plain
-    doubtful = (math.inf if penalty.is_standardised else 1.0) if verdict else limits.ODD_UNITS
-    if not 0 < penalty.lightest < doubtful:
+    """The rule for the default penalty: it must neither flatten a model nor let it overfit. It is
+    in doubt if the model falls short under the same alpha on data of unit size."""
+    if not _has_odd_units(problem if verdict else sample, bool(verdict)):
         return None
-    penalty = penalty if verdict else fitted_penalty(problem)
-    fitted, value = penalty.applied_to(problem), 0.0
+    usual, limit, rival, value = _at_unit_size(problem), limits.SHORTFALL, plain, 0.0
     if verdict:
-        value, bound = _under(fitted, verdict.solution)
-        if value - bound <= _tolerated(fitted, bound) * problem.scale:
+        value, bound = _under(usual, verdict.solution)
+        if value - bound <= _tolerated(usual, bound) * problem.scale:
             return None
-        limit, rival = _tolerated(fitted, value), Candidate(verdict.solution.thetas)
-    best = _better_model(fitted, fitted.sample(), rival, limit, value)
-    if not best:
+        limit, rival = _tolerated(usual, value), Candidate(verdict.solution.thetas)
+    if not (best := _better_model(usual, usual.sample(), rival, limit, value)):
         return None
-    limit = _tolerated(fitted, best.value) if verdict else limit
-    needed = limits.CONVICTED * limit * problem.scale
-    is_short = _falls_short(fitted, rival, best, limit)
-    is_better = is_short and predicts_better(fitted, best.thetas, problem, rival, needed)
-    return Verdict(best, penalty=penalty) if is_better else None
+    if not _falls_short(usual, rival, best, _tolerated(usual, best.value) if verdict else limit):
+        return None
+    choice = choose(problem, held_out := HeldOut(problem))
+    needed = limits.CONVICTED * (_tolerated(usual, choice.loss) if verdict else limit)
+    if rival.unseen_loss(problem, held_out) - choice.loss <= needed * problem.scale:
+        return None
+    return Verdict(_optimum(choice.problem, choice.start), alpha=choice.alpha)
+
+
+def _at_unit_size(problem: Problem) -> Problem:
+    """The default penalty is made for standardised columns, and for long rows of unit length."""
+    variance = problem.data.moments.variance
+    if variance.size > WIDEST_TO_STANDARDISE or variance.max() < limits.EVEN_SHARE * variance.sum():
+        return standardised(problem, math.sqrt(variance.sum()) or 1.0, limits.DEFAULT_ALPHA)
+    return standardised(problem, np.sqrt(np.where(variance, variance, 1.0)), limits.DEFAULT_ALPHA)
+
+
+def _has_odd_units(problem: Problem, is_optimum: bool) -> bool:
+    """An optimum is cheap to check, though on long rows only against a lighter penalty."""
+    own, usual = problem.objectives[0], _at_unit_size(problem).objectives[0]
+    unit = np.min(usual.units)
+    weight = np.fmin(usual.l1 * unit / own.l1, usual.l2 * unit * unit / own.l2)
+    return (
+        0
+        < weight
+        < ((math.inf if np.ndim(usual.units) else 1.0) if is_optimum else limits.ODD_UNITS)
+    )
 
 
 def _under(problem: Problem, solution: Solution) -> tuple[float, float]:
@@ -190,7 +200,7 @@ def _tolerated(fitted: Problem, optimum: float) -> float:
 
 
 def _beats_constant(problem: Problem, candidate: Candidate) -> bool:
-    if problem.changed(l1=0.0, l2=0.0).value(candidate.thetas) <= problem.scale:
+    if problem.mean_loss(candidate.thetas) <= problem.scale:
         return True
     if problem.data.classes is None:
         return False

@@ -5,20 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastsgd._data.dataset import Summable
-from fastsgd._safeguard.penalty import Penalty
-from fastsgd._safeguard.thresholds import DEFAULT_ALPHA
 from fastsgd._solvers.models import Run
 from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 
 REFITTED = "The model was refitted to the optimum of its objective"
+REPENALISED = 'The model was refitted with alpha="auto"'
 OFFSET = "The offset was moved, so that a share of nu of the rows lies outside"
 SWITCHED = "The stream goes on with steps that ignore the columns' scale"
-
-
-def repenalised(penalty: Penalty) -> str:
-    alpha, columns = DEFAULT_ALPHA * penalty.factor, " on standardised columns"
-    return f"The model was refitted with alpha={alpha:.3g}{columns * penalty.is_standardised}"
 
 
 def overflow_error(runs: Sequence[Run] = ()) -> ValueError:
@@ -41,7 +35,7 @@ def warn_of_rescue(data: Summable, blew_up: bool, remedy: str, has_auto: bool = 
             number = int(data.columns[column]) if data.columns.size else column
             label = number if data.names is None else data.names[number]
             cause += f": column {label!r} has values of about {sizes[column]:.3g}"
-    elif remedy not in (REFITTED, OFFSET, SWITCHED):
+    elif remedy == REPENALISED:
         cause = "The default penalty does not suit the units of this data"
     warn(f"{remedy}. {advice(has_auto)}\n{cause}.", RescueWarning)
 

@@ -2,27 +2,23 @@
 classifier without probabilities, in its accuracy and in how it ranks the rows."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastsgd._data import sums
-from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.dataset import Summable
 from fastsgd._data.sums import ThetaList
 from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import LOSSES
+from fastsgd._safeguard.thresholds import UNSEEN_GAIN
 from fastsgd._simd.types import Floats
-from fastsgd._solvers.models import NONE_HELD_OUT
-from fastsgd._solvers.optimum import ROUGH, Problem
+from fastsgd._solvers.held_out import HeldOut
+from fastsgd._solvers.optimum import Problem
 
-_FOLDS = 5
-_SIDES: Any = "left", "right"
 _OPTIMISM = 2.5  # times columns / spare rows; theory says 2 for least squares on tame rows
-_DECISIVE_ERRORS, _DECISIVE_ROWS = 2.5, 100
-_LARGEST_ROW_GAIN = 20.0  # in constant's losses: one far-out row must not decide
+_SIDES: Any = "left", "right"
 
 
 class Candidate(NamedTuple):
@@ -31,73 +27,25 @@ class Candidate(NamedTuple):
     thetas: ThetaList
     step_sum: float = math.inf  # the sum of their step sizes
     overshot: bool = False
-    validation: NDArray[np.bool_] = NONE_HELD_OUT  # rows that they have not seen
+
+    def unseen_loss(self, problem: Problem, held_out: HeldOut) -> float:
+        """Stopping after steps of so much in all holds weights back about as an L2 penalty does."""
+        stand_in = problem.changed(l2=problem.objectives[0].l2 + 1 / (self.step_sum + 1e-150))
+        return held_out.loss(stand_in, self.thetas if self.step_sum < math.inf else ())
 
 
-def predicts_better(
-    problem: Problem, best: ThetaList, own: Problem, candidate: Candidate, needed: float = 0.0
-) -> bool:
-    """Whether `best`, the optimum of `problem`, beats a candidate that was fitted to `own`.
-
-    It has to gain `needed`, or else a standard error; against an unstable run, any gain will do.
-    """
-    unpenalised = problem.changed(l1=0.0, l2=0.0)
-    spare = unpenalised.value(candidate.thetas) - unpenalised.value(best) - needed
-    if not isinstance(problem.data, Dataset):
-        return not spare <= 0
-    if spare > _chance_gain(problem) * problem.scale or not problem.scale:
+def predicts_better(problem: Problem, best: ThetaList, plain: Candidate) -> bool:
+    """Whether `best`, the optimum, wins on unseen rows. Against an unstable run, any gain will do."""
+    gain, n_columns = (
+        problem.mean_loss(plain.thetas) - problem.mean_loss(best),
+        problem.data.n_columns,
+    )
+    spare_rows = problem.effective_rows / len(problem.objectives) - n_columns
+    if max(gain, 0.0) * spare_rows > _OPTIMISM * n_columns * problem.scale or not problem.scale:
+        # Fitting noise could not gain so much.
         return True
-    # Stopping after steps of so much in all holds weights back about as this penalty does.
-    stand_in = own.changed(l2=own.objectives[0].l2 + 1 / (candidate.step_sum + 1e-150))
-    gain, bar = -math.inf, needed
-    slack = min(ROUGH, needed / problem.scale / 10 or ROUGH)
-    for gains in _cross_validate(problem, stand_in, candidate, slack):
-        gain, error = gains.mean(), gains.std() / math.sqrt(gains.size)
-        bar = needed or (0.0 if candidate.overshot else error)
-        if gains.size >= _DECISIVE_ROWS and abs(gain - bar) > _DECISIVE_ERRORS * error:
-            break
-    return bool(gain > bar)
-
-
-def _chance_gain(problem: Problem) -> float:
-    """The most that fitting noise could gain."""
-    objectives, n_columns = problem.objectives, problem.data.n_columns
-    n_rows = objectives[0].data.target_moments.effective_rows
-    if problem.data.classes is not None:  # a rare class has that many fewer
-        n_rows *= sum(each.target_variance for each in objectives) / len(objectives)
-    return _OPTIMISM * n_columns / (n_rows - n_columns) if n_rows > n_columns else math.inf
-
-
-def _row_losses(problem: Problem, thetas: ThetaList) -> Floats:
-    pairs = zip(problem.objectives, thetas, strict=True)
-    return np.sum([objective.row_losses(theta) for objective, theta in pairs], axis=0)
-
-
-def _cross_validate(
-    problem: Problem, rival: Problem, candidate: Candidate, slack: float
-) -> Iterator[Floats]:
-    """After each fold, what the optimum of `problem` has gained on each unseen row.
-
-    The candidate has not seen its validation rows, if there are any. On other rows, the optimum of
-    `rival` stands in to tell how much worse it would do had it not seen them.
-    """
-    data, validation = problem.data, candidate.validation
-    assert isinstance(data, Dataset)
-    n_rows, losses = data.n_rows, _row_losses(problem, candidate.thetas)
-    folds = np.random.default_rng(0).permutation(n_rows) % _FOLDS
-    if validation.size:
-        folds[validation] = -1
-    gains, largest = np.empty(0), _LARGEST_ROW_GAIN * problem.scale
-    for fold in np.unique(folds) if n_rows > 1 else ():
-        seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        rows, test, expected = data.subset(seen), problem.on(data.subset(unseen)), losses[unseen]
-        if fold >= 0:
-            stand_in = (train := rival.on(rows)).solve(slack=slack).thetas
-            handicap = losses[seen].mean() - _row_losses(train, stand_in).mean()
-            expected = _row_losses(test, stand_in) + handicap
-        gained = expected - _row_losses(test, problem.on(rows).solve(slack=slack).thetas)
-        gains = np.append(gains, gained.clip(-largest, largest))
-        yield gains
+    held_out, needed = HeldOut(problem), UNSEEN_GAIN * problem.scale * (not plain.overshot)
+    return plain.unseen_loss(problem, held_out) - held_out.loss(problem) > needed
 
 
 def is_rank_only(problem: Problem) -> bool:

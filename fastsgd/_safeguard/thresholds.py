@@ -12,12 +12,17 @@ SHORTFALL, CONVICTED = 0.10, 0.55
 RANKING_GAIN = 0.065
 """What the optimum has to gain in accuracy or Gini, under losses without probabilities."""
 
+UNSEEN_GAIN = 0.02
+"""What an optimum with larger weights has to gain on unseen rows, over a stable run."""
+
 FLATTENED = 0.2
-"""The share of a fitted penalty's gain that the default one may give up, at its optimum."""
+"""The share of the chosen penalty's gain that the default one may give up, at its optimum."""
 
 DEFAULT_ALPHA = 1e-4
+EVEN_SHARE = 0.02
+"""Rows with no column above this share of their variance are judged by their length, like text."""
 ODD_UNITS = 0.01
-"""A sound plain fit's default penalty is in doubt where a fitted one is this much lighter."""
+"""A sound plain fit's default penalty is in doubt if it is this much lighter on standardised data."""
 
 HOPELESS_LOSS = 1000.0
 """A run is abandoned if it stays at this many times the loss of predicting zero."""

@@ -1,8 +1,8 @@
-"""Grouping a search's candidates by the pass that they can share, and training one such batch."""
+"""Grouping a search's candidates by the pass or path that they can share, and training one such batch."""
 
 import copy
-import time
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
@@ -11,8 +11,7 @@ from sklearn.utils import get_tags
 
 from fastsgd._kernels.sgd.state import LANES
 from fastsgd._partial_fit import StreamingEstimator
-from fastsgd._settings import Parameters
-from fastsgd._solvers.models import Result
+from fastsgd._solvers.models import Run, copied
 from fastsgd._warnings import ignoring_overflow
 
 _SHARING_A_PASS = (
@@ -24,16 +23,6 @@ _SHARING_A_PASS = (
 class Batch(NamedTuple):
     template: Any
     numbers: dict[int, dict[str, Any]]  # what each candidate changes in the final step
-
-
-class Trained(NamedTuple):
-    """A batch on one fold. Each candidate has yet to be guarded and published."""
-
-    models: dict[int, Any]
-    results: dict[int, tuple[Parameters, Result]]
-    train: list[Any]  # X, y and the weights
-    test: list[Any]
-    seconds_each: float
 
 
 def final_step(estimator: Any) -> Any:
@@ -75,17 +64,26 @@ def batches_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Batch]:
     batches = []
     for members in groups.values():
         template = configured(estimator, candidates[members[0]])  # refuses unknown parameters
-        for first in range(0, len(members), LANES):
-            numbers = {at: shared[at] for at in members[first : first + LANES]}
-            batches.append(Batch(template, numbers))
+        members.sort(key=lambda at: _place_on_path(**shared[at]))
+        step = final_step(template)
+        size = len(members) if step._checked_parameters()["learning_rate"] == "auto" else LANES
+        for first in range(0, len(members), size):
+            batches.append(
+                Batch(template, {at: shared[at] for at in members[first : first + size]})
+            )
     return batches
 
 
-@ignoring_overflow
+def _place_on_path(alpha: Any = 0.0, **others: Any) -> tuple[str, float]:
+    return repr(others), 0.0 if alpha == "auto" else -alpha
+
+
 def train_batch(
     batch: Batch, train: list[Any], test: list[Any], seed: int, scores_train: bool
-) -> Trained:
-    started, step = time.perf_counter(), final_step(batch.template)
+) -> Iterator[tuple[int, Any]]:
+    """Each candidate, and its fitted model. The rows in `train` and `test` become those that such a
+    model takes. Optima follow a path, and only the latest is kept."""
+    step = final_step(batch.template)
     # Copies share a generator, as the clones of GridSearchCV would share its draws.
     random_state = seed if step.random_state is None else copy.deepcopy(step.random_state)
     models = {candidate: copy.copy(step) for candidate in batch.numbers}
@@ -99,6 +97,11 @@ def train_batch(
             train[0] = transformers.transform(train[0])
     every = [model._checked_parameters() for model in models.values()]
     data, start = step._start(every[0], step._read(every[0], X, y, weights))
-    results = zip(every, step._train(every, data, start), strict=True)
-    seconds = (time.perf_counter() - started) / len(models)
-    return Trained(models, dict(zip(models, results, strict=True)), train, test, seconds)
+    is_path, before = "auto" in [p["learning_rate"] for p in every], list[Run]()
+    run = ignoring_overflow(step._train)
+    results = [] if is_path else run(every, data, start)
+    for candidate, p in zip(batch.numbers, every, strict=True):
+        result = (run([p], data, copied(start), before) if is_path else results).pop(0)
+        before = [*result.runs] if p["learning_rate"] == "auto" and p["alpha"] != "auto" else []
+        ignoring_overflow(step._guard)(p, result)
+        yield candidate, models.pop(candidate)._publish(p, result)

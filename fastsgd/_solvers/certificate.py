@@ -85,6 +85,13 @@ class Certificate:
     def is_complete(self) -> bool:
         return self.is_stationary or self.gap <= self.allowed_gap(self.value) < math.inf
 
+    def checked(self, dtype: Any) -> Floats:
+        """The model. Unless weights of this type can hold it, that raises FloatingPointError."""
+        largest = max(self.theta.max(), -self.theta.min())
+        if not (largest < np.finfo(dtype).max and math.isfinite(self.value)):
+            raise FloatingPointError
+        return self.theta
+
     def offer(self, theta: Floats, value: float) -> bool:
         """Of two that are equal to rounding, the later is the nearer."""
         if is_best := value - ROUNDING * abs(value) <= self.value:
@@ -129,7 +136,7 @@ class Certificate:
     def _passes_first_order_test(self, sums: DualSums, theta: Floats, needed: float) -> bool:
         """Only where no bound can be had: the dual variables are as good as feasible."""
         objective, data = self.objective, self.objective.data
-        if (objective.l1 or objective.l2) and objective.is_convex:
+        if objective.is_penalised and objective.is_convex:
             return False
         coef, l1 = theta[..., :-1], data.n_rows * objective.l1 * objective.units
         gradient = sums.gradient + data.n_rows * objective.l2 * objective.units**2 * coef

@@ -13,26 +13,29 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data.sums import inner
+from fastsgd._data.sums import NOTHING, inner
 from fastsgd._simd.types import Floats
 
 Mask = NDArray[np.bool_]
+Start = tuple[Floats, Floats, float]  # theta, the step so far, and about how far that fell
 
 
 class Hessian(NamedTuple):
     times: Callable[[Floats], Floats]
     solve: Callable[[Floats, Mask], Floats]  # roughly, and on some of the variables
     inverse_diagonal: Floats  # zero for a variable that must not move
+    whole: Floats = NOTHING  # if it is at hand
 
 
 def conjugate_gradients(
-    hessian: Hessian, theta: Floats, gradient: Floats, l1: Floats, effort: tuple[float, float, int]
+    hessian: Hessian, start: Start, gradient: Floats, l1: Floats, effort: tuple[float, float, int]
 ) -> tuple[Floats, bool]:
     """The step, and whether it was finished: the gradient has shrunk by `accuracy`, or the
     quadratic has fallen by `room`. `effort` has those two, and the most steps. An empty `l1`
     is none."""
-    accuracy, room, most_steps = effort
-    step, direction, goal, previous = np.zeros_like(theta), np.zeros_like(theta), 0.0, math.inf
+    (theta, step, fallen), (accuracy, room, most_steps) = start, effort
+    direction, goal, previous = np.zeros_like(theta), 0.0, math.inf
+    gradient = gradient + hessian.times(step) if fallen else gradient
     is_free = is_movable = hessian.inverse_diagonal > 0
     residual, fall, blocked = gradient * is_movable, 0.0, 0.0
     for _ in range(most_steps):
@@ -45,7 +48,7 @@ def conjugate_gradients(
             blocked = -inner(release, slopes)
         solved = hessian.solve(slopes, is_free)
         descent = inner(solved, slopes)
-        goal = goal or accuracy**2 * (descent + blocked)
+        goal = goal or accuracy**2 * (descent + blocked + fallen)
         if not descent + blocked > goal or fall > room:
             return step, True
         if blocked > descent:

@@ -20,13 +20,13 @@ from fastsgd._data.views import FLOAT32, FLOAT64
 from fastsgd._kernels.batch import ascent
 from fastsgd._kernels.examples import NO_CLASS
 from fastsgd._kernels.losses import LOSSES, SOFTMAX
-from fastsgd._kernels.rows import padded
+from fastsgd._kernels.rows import SparseRows, padded
 from fastsgd._kernels.shuffle import RowNumbers, permutation
 from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import Floats
 from fastsgd._simd.vectors import WIDEST
 from fastsgd._solvers.certificate import Certificate
-from fastsgd._solvers.objective import Objective
+from fastsgd._solvers.objective import UNIT, Objective
 from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
 from fastsgd._threads import check_cancelled
 
@@ -41,20 +41,24 @@ _RECENT = 8  # the primal model is the mean of about the last eighth of the epoc
 _MOST_DUALS, _FINEST_IN_SINGLES = 2**29, 1e-6  # the second is a gap, over the constant's loss
 
 
+def _squared_norm(objective: Objective) -> float:
+    return (objective.data.moments.variance / objective.units**2).sum()
+
+
 def _unit_l2(objective: Objective) -> float:
     """The L2 penalty under which the mean leverage is 1."""
-    data = objective.data
-    return data.moments.variance.sum() * objective.constant.curvature / data.n_rows
+    return _squared_norm(objective) * objective.constant.curvature / objective.data.n_rows
 
 
 def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     """Many models that share its passes are quicker even than cheap Hessians of their own."""
     data, n_classes = objective.data, np.size(objective.constant.intercept)
     is_narrow = hessian_rows(data, FIRST_BUDGET / 2, n_classes) == math.inf
+    suits_coordinates = objective.l1 and data.is_sparse and n_classes == 1
     if (
         (is_narrow and n_models < _MANY_MODELS)
+        or suits_coordinates
         or not isinstance(data, Dataset)
-        or np.ndim(objective.units)
     ):
         return False
     is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
@@ -67,19 +71,22 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
 
 class DualAscent:
     """The certificates' models share its passes: consecutive classes, labels or targets, or all
-    the classes of one softmax. Its weights are for centred rows."""
+    the classes of one softmax. Its weights are for centred rows, in the penalty's units."""
 
     def __init__(self, certificates: Sequence[Certificate]) -> None:
         self._certificates, objectives = certificates, [each.objective for each in certificates]
         self._objective, self._data = first, data = objectives[0], cast(Dataset, objectives[0].data)
         self._l2 = first.l2 or max(map(_unit_l2, objectives)) / _PROXIMAL_LEVERAGE
-        (_, _, mean, variance), has_intercept = data.moments, first.fixed_intercept is None
-        self._intercept_rate = _INTERCEPT_RATE * variance.sum() * has_intercept
+        has_intercept, self._examples = first.fixed_intercept is None, data.examples
+        self._intercept_rate = _INTERCEPT_RATE * _squared_norm(first) * has_intercept
+        self._scales = np.ones(data.n_columns) / first.units
         # Centred rows are shorter, so steps are longer.
-        self._shift = -mean if has_intercept and not data.is_sparse else sums.NOTHING
+        self._shift = -data.moments.mean if has_intercept and not data.is_sparse else sums.NOTHING
         is_joint, rows = first.loss.code == SOFTMAX, data.examples.rows
-        own_roles = [cast(Dataset, each.data).examples.role for each in objectives]
-        roles = data.roles if is_joint else own_roles
+        if isinstance(rows, SparseRows) and first.units is not UNIT:
+            values = (rows.values * self._scales[rows.columns]).astype(rows.dtype, copy=False)
+            self._examples = data.examples._replace(rows=rows._replace(values=values))
+        roles = data.roles if is_joint else [each.data.role for each in objectives]
         self._lines = [slice(len(roles))] if is_joint else range(len(roles))  # by certificate
         self._lanes = np.zeros((ascent.LINES, padded(len(roles))))
         self._lanes[ascent.POSITIVE] = NO_CLASS
@@ -107,13 +114,19 @@ class DualAscent:
         thetas, primal = np.vstack(starts), np.vstack(gradients)
         if self._shift.size:
             primal[:, :-1] += primal[:, -1:] * self._shift
+        coefs, pulled = thetas[:, :-1] / self._scales, primal[:, :-1] * self._scales
+        # Slopes from under a heavier L2 penalty shrink with it (DeCoste and Wagstaff, 2000).
         limit = self._objective.l1 / self._l2
-        error = primal[:, :-1] - primal[:, :-1].clip(-limit, limit) - thetas[:, :-1]
+        aim = coefs + limit * np.sign(coefs)
+        share = min(sums.inner(aim, aim) / max(sums.inner(pulled, aim), 1e-300), 1.0) or 1.0
+        pulled *= share
+        error = pulled - pulled.clip(-limit, limit) - coefs
         if l2 and l2 * sums.inner(error, error) / 2 < value:
-            self._coefs[:] = thetas[:, :-1]
+            self._coefs[:] = coefs
             self._matrix.intercepts[:] = thetas[:, -1] - self._offsets()
             self._pass(np.arange(n_rows, dtype=np.uint32), 0.0)
-            self._coefs[:], self._drift = primal[:, :-1], self._intercept_rate * primal[:, -1]
+            self._duals *= share
+            self._coefs[:], self._drift = pulled, share * self._intercept_rate * primal[:, -1]
             self._threshold()
 
     def ascend(self) -> None:
@@ -164,12 +177,17 @@ class DualAscent:
         return [*map(self._thetas, self._lines)]
 
     def _offsets(self) -> Floats:
-        return np.einsum("ki,i", self._coefs[:, : self._shift.size], self._shift)
+        return np.einsum(
+            "ki,i",
+            self._coefs[:, : self._shift.size],
+            self._shift * self._scales[: self._shift.size],
+        )
 
     def _thetas(self, own: slice | int) -> Floats:
         coefs = self._coefs[own]
         thetas = np.empty_like(coefs, float, shape=(*coefs.shape[:-1], coefs.shape[-1] + 1))
-        thetas[..., :-1], thetas[..., -1] = coefs, (self._matrix.intercepts + self._offsets())[own]
+        np.multiply(coefs, self._scales, out=thetas[..., :-1])
+        thetas[..., -1] = (self._matrix.intercepts + self._offsets())[own]
         return thetas
 
     def _visit(self, order: RowNumbers) -> Floats:
@@ -188,8 +206,16 @@ class DualAscent:
         check_cancelled()
         data, loss = self._data, self._objective.loss
         inputs = data.selection, order, loss, data.classes is not None, rate, self._intercept_rate
-        buffers = self._shift, self._lanes, self._line, self._duals, self._gaps, self._matrix
-        sums.run(ascent.ascend, data.examples, *inputs, *buffers, kind=self._line.itemsize)
+        buffers = self._lanes, self._line, self._duals, self._gaps, self._matrix
+        sums.run(
+            ascent.ascend,
+            self._examples,
+            *inputs,
+            self._shift,
+            self._scales,
+            *buffers,
+            kind=self._line.itemsize,
+        )
 
     def _threshold(self) -> None:
         if limit := self._objective.l1 / self._l2:

@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     steps: float = 0.0  # already taken
     generator: np.random.BitGenerator | None = None  # draws each epoch's order, in place of seeds
     hopeless: Sequence[float] = ()  # for each role, a loss at which a stop rule may give up
+    chooses_alpha: bool = False
 
     def member(self, settings: Settings, role: Role, first_model: int = 0) -> tuple[Settings, Role]:
         if self.hopeless and settings.tol >= 0:
@@ -46,6 +47,7 @@ class Run(NamedTuple):
     validation_scores: Floats | None = None
     is_rescued: bool = False
     certificate: Certificate | None = None  # if the model is an optimum
+    alpha: float | None = None  # if the library chose it
 
     @property
     def is_ruined(self) -> bool:
@@ -85,12 +87,7 @@ def with_averaging(models: Models) -> Models:
 def copied(models: Models, lines: slice = slice(None)) -> Models:
     averaging = None if models.averaging is None else models.averaging[lines].copy()
     coefs, intercepts, stats, _ = models
-    return Models(coefs[lines].copy(), intercepts[lines].copy(), stats[lines].copy(), averaging)
-
-
-def can_hold(models: Models, thetas: Floats) -> bool:
-    """False for NaN, and for what would overflow the weights' type."""
-    return bool(max(thetas.max(), -thetas.min()) < np.finfo(models.coefs.dtype).max)
+    return Models(coefs[lines].copy("K"), intercepts[lines].copy(), stats[lines].copy(), averaging)
 
 
 def assign(models: Models, model: int, columns: Columns, theta: Floats) -> slice:

@@ -17,6 +17,7 @@ from fastsgd._kernels.losses import LOSSES, UNBOUNDED, solved_code
 from fastsgd._kernels.models import Settings
 from fastsgd._simd.types import AnyFloats, Floats
 
+UNIT = 1.0
 _SAMPLED_TARGETS = 2048
 _WILD = 10.0  # times the upper quartile of a constant's errors
 
@@ -46,7 +47,7 @@ class Objective(NamedTuple):
     l2: float
     fixed_intercept: Any  # or None
     constant: Constant
-    units: Floats | float = 1.0  # the penalty is on the weights times these
+    units: Floats | float = UNIT  # the penalty is on the weights times these
 
     @classmethod
     def of(cls, data: Summable, settings: Settings, start: Any, is_capped: bool = True) -> Self:
@@ -76,6 +77,10 @@ class Objective(NamedTuple):
         return -self.constant.left_out / self.data.n_rows
 
     @property
+    def is_penalised(self) -> bool:
+        return bool(self.l1 or self.l2)
+
+    @property
     def is_convex(self) -> bool:
         return not (LOSSES[self.loss.code].has_log_link and self.loss.parameter > 2)
 
@@ -88,10 +93,6 @@ class Objective(NamedTuple):
         idle = theta * np.append(is_idle, False)
         idle[..., -1] = -np.einsum("...i,i", idle[..., :-1], mean)
         return theta - idle
-
-    def with_loss(self, code: int) -> Self:
-        loss, constant = _best_constant(self.data, row_loss(code, 0.0), True)
-        return self._replace(loss=loss, constant=constant)
 
     def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
         return self.data.total(primal_sums, NOTHING, self.loss, theta, with_gradient)
@@ -119,17 +120,11 @@ class Objective(NamedTuple):
         return self.sums(theta).loss / self.data.n_rows
 
     def penalty(self, theta: Floats) -> float:
-        coef = theta[..., :-1] * self.units if type(self.units) is not float else theta[..., :-1]
+        coef = theta[..., :-1] if self.units is UNIT else theta[..., :-1] * self.units
         return 0.5 * self.l2 * inner(coef, coef) + (self.l1 and self.l1 * np.abs(coef).sum())
 
     def value(self, theta: Floats) -> float:
         return self.mean_loss(theta) + self.penalty(theta)
-
-    def row_losses(self, theta: Floats) -> Floats:
-        data, losses = self.data, np.empty(self.data.n_rows)
-        assert isinstance(data, Dataset)
-        primal_sums(data.examples, data.selection, NOTHING, self.loss, theta, row_losses=losses)
-        return losses
 
 
 def _best_constant(data: Summable, loss: RowLoss, is_capped: bool) -> tuple[RowLoss, Constant]:

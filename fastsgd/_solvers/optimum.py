@@ -3,20 +3,20 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import brentq
 
-from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.dataset import Summable
 from fastsgd._data.sums import ThetaList, primal_sums
 from fastsgd._kernels.examples import Role
 from fastsgd._kernels.losses import LOSSES, SOFTMAX
-from fastsgd._kernels.models import Models, Settings, Status
+from fastsgd._kernels.models import Models, Settings
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.certificate import Certificate
 from fastsgd._solvers.dual import DualAscent, suits_ascent
-from fastsgd._solvers.models import Plan, Run, assign, can_hold, thetas_of
+from fastsgd._solvers.models import Run
 from fastsgd._solvers.newton import Newton
 from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.quadratic import FIRST_BUDGET, hessian_rows
@@ -32,6 +32,10 @@ _BALANCED = 1e-6  # of the slopes' magnitudes
 
 class Solution(NamedTuple):
     certificates: Sequence[Certificate]
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> Self:
+        return cls([run.certificate for run in runs if run.certificate])
 
     @property
     def thetas(self) -> list[Floats]:
@@ -55,12 +59,23 @@ class Problem(NamedTuple):
     n_jobs: int | None = None
 
     @classmethod
-    def of(cls, data: Summable, roles: Sequence[Role], settings: Settings, models: Models) -> Self:
+    def of(
+        cls,
+        data: Summable,
+        roles: Sequence[Role],
+        settings: Settings,
+        models: Models,
+        n_jobs: int | None,
+    ) -> Self:
         intercepts = models.intercepts
         if settings.loss == SOFTMAX and data.n_models > data.n_targets:
-            return cls(data, [SoftmaxObjective.of(data, settings, intercepts)])
+            return cls(data, [SoftmaxObjective.of(data, settings, intercepts)], n_jobs)
         objectives = [Objective.of(data.part(r), settings, intercepts[r.model]) for r in roles]
-        return cls(data.of_target(roles[0].first), objectives)
+        return cls(data.of_target(roles[0].first), objectives, n_jobs)
+
+    @property
+    def threads(self) -> int | None:
+        return self.n_jobs if self.data.is_worth_threads else 1
 
     @property
     def scale(self) -> float:
@@ -68,10 +83,21 @@ class Problem(NamedTuple):
         return sum([objective.constant.value for objective in self.objectives])
 
     @property
-    def is_ill_conditioned(self) -> bool:
-        """Whether it takes Newton steps by conjugate gradients, of which a corner needs many."""
-        is_wide = hessian_rows(self.data, FIRST_BUDGET) < math.inf
-        return is_wide and not suits_ascent(self.objectives[0])
+    def is_narrow(self) -> bool:
+        """Whether the Hessian of one score is cheap."""
+        return hessian_rows(self.data, FIRST_BUDGET) == math.inf
+
+    @property
+    def effective_rows(self) -> float:
+        """Uneven weights make them fewer, and so does a rare class."""
+        n_rows, size = self.data.target_moments.effective_rows, self.data.n_models
+        if self.data.classes is None:
+            return n_rows
+        variance = sum([each.target_variance for each in self.objectives]) / len(self.objectives)
+        return n_rows * min(variance * size / self.data.n_targets, 1.0)
+
+    def mean_loss(self, thetas: ThetaList) -> float:
+        return self.changed(l1=0.0, l2=0.0).value(thetas)
 
     def value(self, thetas: ThetaList) -> float:
         return sum([each.value(theta) for each, theta in zip(self.objectives, thetas, strict=True)])
@@ -81,8 +107,7 @@ class Problem(NamedTuple):
 
     def on(self, rows: Summable) -> Self:
         """On a subset of its rows, with the same scale."""
-        seen_like: Any = cast(Dataset, rows).with_targets_of
-        objectives = [each._replace(data=seen_like(each.data)) for each in self.objectives]
+        objectives = [each._replace(data=rows.seen_as(each.data.role)) for each in self.objectives]
         return self._replace(data=rows, objectives=objectives)
 
     def sample(self, share: float = 0.0) -> Self:
@@ -114,34 +139,8 @@ class Problem(NamedTuple):
         n_sharing = len(certificates) if slack else 1  # a cheap Hessian gives more digits
         size = _MOST_SHARING if suits_ascent(self.objectives[0], n_sharing) else 1
         parts = blocks(len(certificates), 1, size)
-        [*map_threads(solve_some, parts, self.n_jobs if self.data.is_worth_threads else 1)]
+        [*map_threads(solve_some, parts, self.threads)]
         return Solution(certificates)
-
-
-def solve(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) -> list[Run]:
-    """`learning_rate="auto"`: like `train`, but straight to the optimum, and for one setting."""
-    (settings,), runs = grid, list[Run]()
-    problems = [Problem.of(data, roles, settings, models) for roles in data.groups]
-    if len(problems) > 1 and suits_ascent(problems[0].objectives[0]):  # they share its passes
-        problems = [Problem(data, [problem.objectives[0] for problem in problems])]
-    for problem in problems:
-        size = data.n_models // len(problems)
-        own, start = data.roles[len(runs) : len(runs) + size], None
-        if models.coefs[len(runs) : len(runs) + size].any():
-            start = thetas_of(models, own, data.columns)
-            start = start if size == len(problem.objectives) else start[None]
-        solution = problem._replace(n_jobs=plan.n_jobs).solve(start, max(settings.tol, 0.0))
-        for certificate in solution.certificates:
-            if not (can_hold(models, certificate.theta) and np.isfinite(certificate.value)):
-                raise FloatingPointError
-            curve = np.array([*certificate.values[:-1], certificate.value])
-            curve -= certificate.objective.least
-            lines = assign(models, len(runs), data.columns, certificate.theta)
-            models.stats["epochs"][lines] = curve.size
-            if plan.reporter:
-                plan.reporter.solved(curve)
-            runs.append(Run(Status.converged.value, curve, certificate=certificate))
-    return runs
 
 
 def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> None:

@@ -12,12 +12,14 @@ from operator import call
 import numpy as np
 
 from fastsgd._data import sums
-from fastsgd._data.dataset import Summable
+from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.features import as_rows
 from fastsgd._data.sums import NOTHING, PrimalSums, column_moments, inner, primal_sums
-from fastsgd._kernels.batch.matrices import cholesky_solve
+from fastsgd._kernels.batch.matrices import cholesky_solve, descend_by_coordinates
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.duality import Smoothing
-from fastsgd._kernels.rows import padded
+from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.rows import Rows, padded
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.conjugate_gradients import Hessian, Mask, conjugate_gradients
 from fastsgd._solvers.objective import Objective
@@ -69,6 +71,8 @@ class QuadraticModel:
         curvature = data.n_rows * objective.constant.curvature
         self._ridge = np.full_like(units, _RIDGE * curvature * self._variance)
         self._resolved = NOTHING
+        # Under squared error, one Hessian serves all steps, targets and penalties.
+        self._is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
         self._budget, self._rows = FIRST_BUDGET, self._affordable_rows(FIRST_BUDGET)
         if 0 < self._rows < math.inf:  # the diagonal may do, for less than one sampled Hessian
             self._budget, self._rows = FIRST_BUDGET // 2, 0.0
@@ -84,8 +88,20 @@ class QuadraticModel:
         check_cancelled()
         shift = self._padded_shift if self._rows else NOTHING
         threshold = 0.0 if self.is_exact else self._sampled_curvature / (self._rows or 1)
-        arguments = self._loss, theta, True, smoothing, threshold, shift
+        known = self._data.shared.get("Hessian") if self.is_exact else None
+        arguments = (
+            self._loss,
+            theta,
+            True,
+            smoothing,
+            threshold,
+            shift if known is None else NOTHING,
+        )
         sums = self._data.total_with(self.state, primal_sums, *arguments)
+        if self._is_constant and self.is_exact:
+            sums = sums._replace(
+                hessian=self._data.shared.setdefault("Hessian", sums.hessian).copy()
+            )
         # Rows above the threshold are sampled only once, which leaves room for more of the others.
         self._sampled_curvature = threshold * sums.sampled or sums.curvature
         return sums
@@ -93,6 +109,16 @@ class QuadraticModel:
     def evaluate(self, theta: Floats, mu: float) -> PrimalSums:
         """The value and gradient alone. The state stays as it is."""
         return self._data.total(primal_sums, NOTHING, self._loss, theta, True, Smoothing(mu, mu))
+
+    def inverse(self, theta: Floats, mu: float) -> tuple[Floats, Floats]:
+        """The centre, and the inverse of the objective's Hessian for the weights that are free."""
+        for _ in range(1 + (self._loss.is_piecewise and not self._is_constant)):  # secants settle
+            lower, own, _ = self._curvatures(self.expand(theta, Smoothing(mu, mu)))
+        scales = (own + self._diagonal + self._ridge) ** -0.5
+        scales[:-1] *= (theta[:-1] != 0) | (not self._l1.size)
+        below = np.tril(lower, -1) * scales * scales[:, None]
+        inverse = np.linalg.inv(below + below.T + np.eye(own.size) * (1 + 100 * _RIDGE))
+        return -self._shift, inverse * scales * scales[:, None]
 
     def lower_ridge(self) -> None:
         """A wild cell inflates its column's ridge, until that hides what the other rows have to
@@ -132,7 +158,12 @@ class QuadraticModel:
             effort = accuracy / (3 if self._rows else 1), room, self._budget
             effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else effort
             hessian = self._hessian(lower, own, diagonal)
-            step, is_done = conjugate_gradients(hessian, theta, gradient, self._l1, effort)
+            step, fall, is_done = self._by_coordinates(
+                hessian, theta, gradient, diagonal, effort[0]
+            )
+            if not is_done:
+                start = theta, step, fall
+                step, is_done = conjugate_gradients(hessian, start, gradient, self._l1, effort)
             if not is_done:  # a better preconditioner is then worth its cost
                 self._budget = min(2 * self._budget, _MOST_PRODUCTS)
                 self._rows = self._affordable_rows(self._budget)
@@ -142,8 +173,35 @@ class QuadraticModel:
         if self._l1.size:
             decrement += inner(self._l1, np.abs(theta) - np.abs(theta + step))
         step = self._uncentred(step)
-        self._shift -= off_centre[:-1]
+        self._shift -= off_centre[:-1] * (not self._is_constant)
         return step, max(decrement, 0.0)
+
+    def _by_coordinates(
+        self, hessian: Hessian, theta: Floats, gradient: Floats, ridge: Floats, accuracy: float
+    ) -> tuple[Floats, float, bool]:
+        """A step, its fall, and whether that is enough. Under L1, coordinate descent finds the zeros
+        far sooner than conjugate gradients. It runs on the Hessian, or on sparse columns."""
+        data, inverse, step = self._data, hessian.inverse_diagonal, np.zeros_like(theta)
+        is_sparse = isinstance(data, Dataset) and data.is_sparse and not self._rows
+        if not (self._l1.size and theta.ndim == 1 and (self.is_exact or is_sparse)):
+            return step, 0.0, False
+        terms = np.array((theta, gradient, self._l1, inverse, ridge, np.append(self._shift, 0.0)))
+        if isinstance(data, Dataset) and is_sparse:
+            free = np.flatnonzero(((theta != 0) | (np.abs(gradient) > self._l1))[:-1])
+            curvatures = self.state.reshape(3, -1)[2, : data.n_rows]
+            curvatures = curvatures * sums.targets_and_weights(data.examples, data.selection)[1]
+            lines: Rows = data.transposed(free, np.sqrt(curvatures))
+            terms[-1] *= math.sqrt(curvatures.sum())
+            step[-1] = -gradient[-1] * inverse[-1]  # centred columns leave it alone
+        else:
+            free, lines = np.arange(theta.size), as_rows(hessian.whole)
+        own, products = np.zeros(free.size), np.zeros(padded(lines.n_columns))
+        most = _MOST_PRODUCTS // (4 if is_sparse else 16)
+        fall, is_done = descend_by_coordinates(
+            lines, (*terms.take(free, 1),), own, products, accuracy, most
+        )
+        step[free] = own
+        return step, fall, is_done
 
     def _centred(self, gradient: Floats) -> Floats:
         gradient[..., :-1] += gradient[..., -1:] * self._shift
@@ -192,7 +250,7 @@ class QuadraticModel:
             return Hessian(times_by_rows, solve, inverse)
         whole = np.where(np.tri(own.size, dtype=bool), lower, lower.T) + np.diag(ridge.ravel())
         whole = whole.reshape(*own.shape, -1)
-        return Hessian(lambda v: np.einsum("...j,j", whole, v.ravel()), solve, inverse)
+        return Hessian(lambda v: np.einsum("...j,j", whole, v.ravel()), solve, inverse, whole)
 
 
 class Cholesky:

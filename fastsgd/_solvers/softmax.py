@@ -5,13 +5,12 @@ with itself precondition conjugate gradients.
 """
 
 import math
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from fastsgd._data import sums
-from fastsgd._data.dataset import Dataset, Summable, class_totals
+from fastsgd._data.dataset import Summable, class_totals
 from fastsgd._data.sums import NOTHING, DualSums, PrimalSums
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.batch.products import Matrix
@@ -102,14 +101,6 @@ class SoftmaxObjective(Objective):
             theta = np.hstack((self.origin[:, :-1], theta))
         loss, _, _, flows, _, gradient, _ = self.total(theta, with_gradient)
         return PrimalSums._make((*[loss] * 3, *[0.0] * 7, gradient, (flows + flows.T).sum(0) / 2))
-
-    def row_losses(self, theta: Floats) -> Floats:
-        data = cast(Dataset, self.data)
-        classes, weights = sums.targets_and_weights(data.examples, data.selection)
-        scores = sums.predictions(data.examples.rows, data.selection, theta)
-        own = classes.astype(int)
-        losses = logsumexp(scores, axis=1) - scores[np.arange(own.size), own]
-        return losses * weights * np.take(data.class_weights, own)
 
     def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
         table = np.zeros((len(step), padded(len(step))))

@@ -6,13 +6,14 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 import math
 
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, copy_row
-from fastsgd._kernels.rows import Rows, padded
+from fastsgd._kernels.rows import Rows, add_row, dot, is_dense, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, entry_run, unpacked
 from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
+Terms = tuple[Floats, ...]
 _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
 
 
@@ -108,6 +109,41 @@ def cholesky_solve(matrix: Floats, side: int, diagonal: Floats, vector: Floats) 
         while j < i:
             store(vector, j, item(vector, j) - solved * item(matrix, i * side + j))
             j = opaque(j + 1)
+
+
+@kernel
+def descend_by_coordinates(
+    lines: Rows, terms: Terms, step: Floats, products: Floats, accuracy: float, most_sweeps: int
+) -> tuple[float, bool]:
+    """Minimise gradient · step + step · H step / 2 + l1 · |theta + step| (Friedman, Hastie and
+    Tibshirani, 2010). Dense `lines` are H. Sparse ones are an A with H = A Aᵀ - c cᵀ + ridge.
+
+    `products` holds linesᵀ · step. Returns about twice the fall, and whether a sweep's was small.
+    """
+    theta, gradient, l1, inverse_diagonal, ridge, c = terms
+    total = along_c = 0.0
+    for _ in range(most_sweeps):
+        fall = 0.0
+        for j in range(step.size):
+            if is_dense(lines):
+                slope = gradient[j] + products[j]
+            else:
+                slope = gradient[j] + ridge[j] * step[j] - c[j] * along_c
+                slope += dot(lines, j, j, products, 0.0)
+            aim, limit = (
+                theta[j] + step[j] - slope * inverse_diagonal[j],
+                l1[j] * inverse_diagonal[j],
+            )
+            moved = aim - min(max(aim, -limit), limit) - theta[j]
+            change = moved - step[j]
+            if inverse_diagonal[j] and change:
+                add_row(lines, j, change, products)
+                step[j], along_c = moved, along_c + change * c[j]
+                fall += change * change / inverse_diagonal[j]
+        total += fall
+        if not fall > accuracy * accuracy * total:
+            return total, True
+    return total, False
 
 
 @inline

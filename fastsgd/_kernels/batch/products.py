@@ -21,24 +21,30 @@ class Matrix(NamedTuple):
     intercepts: Floats
 
 
-def _read_dense(rows: DenseRows, row: int, ahead: int, shift: Floats, line: AnyFloats) -> float:
+def _read_dense(
+    rows: DenseRows, row: int, ahead: int, shift: Floats, scales: Floats, line: AnyFloats
+) -> float:
     squares, at = column_run(0.0), 0
     while at < rows.n_columns:
         prefetch(rows.values, ahead * rows.n_columns + at)
         x = load_up_to(rows.values, row * rows.n_columns + at, rows.n_columns - at, squares)
         if shift.size:
             x += load_up_to(shift, at, rows.n_columns - at, x)
+        if scales.size:
+            x *= load_up_to(scales, at, rows.n_columns - at, x)
         store(line, at, x)
         squares, at = squares + x * x, opaque(at + width(x))
     return collapse(squares, 0.0)
 
 
-def _read_sparse(rows: SparseRows, row: int, ahead: int, shift: Floats, line: AnyFloats) -> float:
+def _read_sparse(
+    rows: SparseRows, row: int, ahead: int, shift: Floats, scales: Floats, line: AnyFloats
+) -> float:
     layout.prefetch_row(rows, ahead)
     return layout.squared_norm(rows, row)
 
 
-# Fetch a row, a dense one plus any `shift` into the padded `line`. Returns its squared norm.
+# Returns a row's squared norm. A dense one goes into the padded `line`, with any shift and scales.
 read_row = by_layout(_read_dense, _read_sparse)
 
 

@@ -10,7 +10,7 @@ from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows, extent, is_dense, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
-from fastsgd._simd.runs import collapse, column_run
+from fastsgd._simd.runs import column_run
 from fastsgd._simd.types import AnyFloats, Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, maximum, opaque, where
 
@@ -87,33 +87,29 @@ def copy_rows(rows: Rows, selection: Selection, shift: Floats, block: Floats) ->
 
 
 @inline
-def _add_deviation(sums: Floats, size: int, column: int, x: Real, weight: float) -> None:
-    deviation = x - load(sums, column, x)
-    first, second = size + column, 2 * size + column
+def _add_deviation(sums: Floats, column: int, x: Real, weight: float) -> None:
+    deviation, size = x - load(sums, column, x), sums.size // 4
+    first, second, third = size + column, 2 * size + column, 3 * size + column
     store(sums, first, load(sums, first, x) + weight * deviation)
     store(sums, second, load(sums, second, x) + weight * deviation * deviation)
+    store(sums, third, load(sums, third, x) + where(x != 0.0, weight, 0.0))
 
 
-def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Floats) -> Real:
-    nonzeros, column, first = column_run(0.0), 0, row * rows.n_columns
+def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Floats) -> None:
+    column, first = 0, row * rows.n_columns
     while column < rows.n_columns:
         prefetch(rows.values, ahead * rows.n_columns + column)
-        x = load_up_to(rows.values, first + column, rows.n_columns - column, nonzeros)
-        _add_deviation(sums, sums.size // 4, column, x, weight)
-        nonzeros += where(x != 0.0, weight, 0.0)
+        x = load_up_to(rows.values, first + column, rows.n_columns - column, column_run(0.0))
+        _add_deviation(sums, column, x, weight)
         column = opaque(column + COLUMNS_AT_ONCE)
-    return nonzeros
 
 
-def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Floats) -> Real:
+def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Floats) -> None:
     layout.prefetch_row(rows, ahead)
     first, end = extent(rows, row)
-    size = sums.size // 4
     for entry in range(first, end):
-        column = item(rows.columns, entry)
-        store(sums, 3 * size + column, item(sums, 3 * size + column) + weight)
-        _add_deviation(sums, size, column, item(rows.values, entry), weight)
-    return column_run(0.0) + weight * (end - first) / COLUMNS_AT_ONCE
+        if item(rows.values, entry) != 0.0:
+            _add_deviation(sums, item(rows.columns, entry), item(rows.values, entry), weight)
 
 
 _add_deviations = layout.by_layout(_dense_deviations, _sparse_deviations)
@@ -122,14 +118,15 @@ _add_deviations = layout.by_layout(_dense_deviations, _sparse_deviations)
 @kernel
 def column_moments(
     examples: Examples, selection: Selection, factors: Floats, sums: Floats
-) -> tuple[float, float]:
-    """Leave the columns' weighted means and variances in the second and third of four padded lines.
+) -> float:
+    """Leave the columns' weighted means, variances and counts of values other than zero in the last
+    three of four padded lines.
 
     Sums are taken around one of the rows, so an offset costs no digits and a constant column has
-    no variance at all. Returns the total weight, and the weighted count of values other than zero.
+    no variance at all. Returns the total weight.
     Any `factors`, one for each selected row, multiply the sample and class weights.
     """
-    rows, size, total, nonzeros = examples.rows, sums.size // 4, 0.0, column_run(0.0)
+    rows, size, total = examples.rows, sums.size // 4, 0.0
     distance = prefetch_distance(rows)
     for position in range(selection.start, selection.stop):
         row, ahead = row_number(selection, position), row_number(selection, position + distance)
@@ -140,14 +137,14 @@ def column_moments(
             if total == 0.0:
                 layout.add_row(rows, row, 1.0, sums)
             total += weight
-            nonzeros += _add_deviations(rows, row, ahead, weight, sums)
+            _add_deviations(rows, row, ahead, weight, sums)
     at = 0
     while at < size and total != 0.0:
-        origin = load(sums, at, nonzeros)
+        origin = load(sums, at, column_run(0.0))
         unstored = 0.0 * origin if is_dense(rows) else total - load(sums, 3 * size + at, origin)
         shift = (load(sums, size + at, origin) - unstored * origin) / total
         squares = (load(sums, 2 * size + at, origin) + unstored * origin * origin) / total
         store(sums, size + at, origin + shift)
         store(sums, 2 * size + at, maximum(squares - shift * shift, 0.0))
         at = opaque(at + COLUMNS_AT_ONCE)
-    return total, collapse(nonzeros, 0.0)
+    return total

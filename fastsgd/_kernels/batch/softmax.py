@@ -69,7 +69,7 @@ def _read(
     if weight == 0.0 or not theta.weights.size:
         return row, int(target), weight, 0.0
     ahead = row_number(selection, position + prefetch_distance(rows))
-    products.read_row(rows, row, ahead, line[:0], line)
+    products.read_row(rows, row, ahead, scratch[:0], scratch[:0], line)
     products.prefetch_weights(rows, row_number(selection, position + 1), theta)
     products.row_scores(rows, row, line, theta, scores)
     return row, int(target), weight, softmax(scores, theta.intercepts.size, probabilities)
@@ -180,7 +180,7 @@ def softmax_curvatures(
             j, k = pairs[pair, 0], pairs[pair, 1]
             share = own[k] if j == k else weight * probabilities[j] * probabilities[k]
             sample_row(rows, row, share, limits[pair], shift, waiting[pair], hessians[pair])
-        products.read_row(rows, row, row, shift, line)
+        products.read_row(rows, row, row, shift, shift[:0], line)
         products.add_steps(rows, row, line, own, moments[0], 1.0, 1)
         products.add_steps(rows, row, line, own, moments[1], 1.0, 2)
     for pair in range(len(pairs)):

@@ -1,0 +1,87 @@
+"""`alpha="auto"`: the penalty with the least loss on unseen rows, along a path from heavy to light.
+
+Its alpha has no units. With g and h the slope and curvature of the best constant's loss, and u the
+columns' units, the penalty is alpha (l1_ratio g |u w|₁ + (1 - l1_ratio) h |u w|² / 2).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsgd._data.dataset import FOLDS, Summable
+from fastsgd._data.sums import Moments
+from fastsgd._kernels.losses import LOSSES
+from fastsgd._simd.types import Floats
+from fastsgd._solvers.held_out import ENOUGH_FOR_ONE_SPLIT, HeldOut
+from fastsgd._solvers.optimum import Problem
+
+WIDEST_TO_STANDARDISE = 512
+_WILD_VARIANCE = 10.0  # times the median over folds
+_STEP, _LEAP, _LIGHTEST = 10**0.5, 1000.0, 1e-12  # of alpha
+_LEAST_LEVERAGE = 1 / 30  # of the mean row. Fitting noise then costs under 1% of a constant's loss
+_FLAT, _TURNED = 1e-4, 0.3  # of a constant's loss; the second is over the root of the rows
+
+
+class Choice(NamedTuple):
+    alpha: float
+    loss: float  # on unseen rows
+    problem: Problem
+    start: list[Floats] | None
+
+
+def standardised(problem: Problem, units: Floats | float, alpha: float) -> Problem:
+    """With the same kind of penalty, as it would be on data of unit size."""
+    own, constant = problem.objectives[0], problem.objectives[0].constant
+    slope, curvature = constant.slope, constant.curvature / min(LOSSES[own.loss.code].curvature, 2)
+    if problem.data.classes is not None:
+        slope = curvature = problem.data.moments.weight / problem.data.n_rows
+    alpha /= own.l1 + own.l2
+    return problem.changed(l1=alpha * own.l1 * slope, l2=alpha * own.l2 * curvature, units=units)
+
+
+def _variances(moments: Moments) -> Floats:
+    """On wide rows zeros do not count, or rare words would become the largest columns."""
+    if moments.variance.size <= WIDEST_TO_STANDARDISE:
+        return moments.variance
+    return np.nan_to_num(moments.variance * moments.weight / moments.nonzeros)
+
+
+def _units(data: Summable) -> Floats:
+    """Standard deviations, which the median of means keeps a wild cell from inflating."""
+    sample = data.sample(ENOUGH_FOR_ONE_SPLIT)
+    typical = np.median([_variances(sample.fold(k, True).moments) for k in range(FOLDS)], axis=0)
+    variance = np.minimum(
+        _variances(data.moments), np.where(typical, _WILD_VARIANCE * typical, np.inf)
+    )
+    return np.sqrt(np.where(variance, variance, 1.0))
+
+
+def _heaviest(unit: Problem) -> float:
+    """The alpha that makes noise harmless; under L1, Donoho and Johnstone's threshold (1994)."""
+    own, n_rows = unit.objectives[0], unit.data.target_moments.effective_rows
+    variance = np.minimum(unit.data.moments.variance / own.units**2, 1.0)
+    constant = max([each.constant for each in unit.objectives], key=lambda each: each.slope)
+    l1 = constant.slope * np.sqrt(2 * variance.max() * math.log(2 * variance.size) / n_rows)
+    l2 = constant.curvature * variance.sum() / n_rows / _LEAST_LEVERAGE
+    return float(np.nan_to_num(np.fmin(l1 / own.l1, l2 / own.l2), posinf=0.0)) or 1.0
+
+
+def choose(problem: Problem, held_out: HeldOut) -> Choice:
+    if not (problem.objectives[0].is_penalised and problem.scale and problem.data.n_rows > 1):
+        return Choice(0.0, 0.0, problem, None)
+    units, flat = _units(problem.data), _FLAT * problem.scale
+    alpha, value = _heaviest(standardised(problem, units, 1.0)), math.inf
+    best = Choice(alpha, math.inf, problem, None)
+    while alpha > _LIGHTEST or best.start is None:
+        loss = held_out.loss(penalised := standardised(problem, units, alpha))
+        if not loss >= best.loss - flat / 10:
+            best = Choice(alpha, loss, penalised, held_out.solutions[0].thetas)
+        before, value = value, held_out.solutions[0].value
+        has_turned = loss > best.loss + _TURNED * problem.scale / math.sqrt(problem.data.n_rows)
+        is_flat = 0 < before - value < flat
+        if has_turned or abs(value) < flat or (is_flat and not problem.is_narrow):
+            break
+        # Nearly dependent columns may yet have something to give, under a far lighter penalty.
+        alpha /= _LEAP if is_flat else _STEP
+    return best
