@@ -165,16 +165,13 @@ class SGDEstimator(LinearModel):
         models = new_models(*start[:2], any([each["average"] for each in every]), len(grid))
         with reporting(p["verbose"], p["progress"], p["max_iter"] * size) as reporter:
             plan = Plan(reporter=reporter, n_jobs=p["n_jobs"], chooses_alpha=p["alpha"] == "auto")
+            plan = plan._replace(before=before)
             if not is_auto:
                 plan = plan_for(p, data, type(self)._draw_seeds, reporter)
                 if self._may_abandon(p) and max([settings.tol for settings in grid]) >= 0:
                     plan = plan._replace(hopeless=[hopeless_loss(data.part(r)) for r in data.roles])
             try:
-                runs = (
-                    solve(data, grid[0], models, plan, before)
-                    if is_auto
-                    else train(data, grid, models, plan)
-                )
+                runs = (solve if is_auto else train)(data, grid, models, plan)
             except FloatingPointError:
                 if isinstance(data, Dataset):
                     require_finite(data.examples.rows)

@@ -194,11 +194,12 @@ class BlockDataset(Summable):
     def seen_as(self, role: Role) -> Self:
         return self._changed(role=role)
 
-    def fold(self, number: int, is_test: bool) -> Self:
-        blocks = self._round(lambda block, _: block.fold(number, is_test), self.new_state())
-        part = self._changed(_blocks=blocks, shared={})
-        part.n_rows = part.total(lambda _, selection: selection.stop)
-        return part
+    def fold(self, number: int) -> tuple[Self, Self]:
+        pairs = self._round(lambda block, _: block.fold(number), self.new_state())
+        train, test = (self._changed(_blocks=[p[k] for p in pairs], shared={}) for k in (0, 1))
+        test.n_rows = test.total(lambda _, selection: selection.stop)
+        train.n_rows -= test.n_rows
+        return train, test
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         terms = self._round(partial(_whole_block, function, arguments), self.new_state())

@@ -81,8 +81,8 @@ class Summable(ABC):
         """The same rows, with the targets of one model."""
 
     @abstractmethod
-    def fold(self, number: int, is_test: bool) -> Self:
-        """One of `FOLDS` parts, each with its share of every class; or all the other rows."""
+    def fold(self, number: int) -> tuple[Self, Self]:
+        """Rows to train on, and one of `FOLDS` parts to test on, with its share of every class."""
 
     def _changed(self, **changes: object) -> Self:
         twin = object.__new__(type(self))
@@ -245,16 +245,15 @@ class Dataset(Summable):
         chosen = ((strata + strata * _GOLDEN_RATIO % 1.0) * (self.n_rows / strata.size)).astype(int)
         return self.subset(chosen)
 
-    def fold(self, number: int, is_test: bool) -> Self:
+    def fold(self, number: int) -> tuple[Self, Self]:
         order, firsts = np.arange(self.n_rows), np.arange(0, self.n_rows, FOLDS)
         if self.classes is not None:
             targets = sums.targets_and_weights(self.examples, self.selection)[0]
             order = targets.astype(np.int16).argsort(kind="stable")
         # A row from each run of five, at a random offset.
         places = firsts + (number + permutation(firsts.size, 1)) % FOLDS
-        is_chosen = np.full(self.n_rows, not is_test)
-        is_chosen[order[places[places < self.n_rows]]] = is_test
-        return self.subset(np.flatnonzero(is_chosen))
+        test = np.sort(order[places[places < self.n_rows]])
+        return self.subset(np.delete(np.arange(self.n_rows), test)), self.subset(test)
 
     def transposed(self, columns: Columns, factors: Floats) -> SparseRows:
         """Some columns of sparse rows, each of which is multiplied by its factor."""

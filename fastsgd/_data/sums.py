@@ -77,7 +77,6 @@ def primal_sums(
     smoothing: Smoothing = _NO_SMOOTHING,
     threshold: float = 0.0,
     shift: Floats = NOTHING,
-    row_losses: Floats = NOTHING,
 ) -> PrimalSums:
     """`theta` may be an intercept alone. With padded `shift`, the Hessian is taken as well."""
     side = shift.size
@@ -85,7 +84,7 @@ def primal_sums(
     gradient = np.zeros(theta.size + WIDEST) if with_gradient else NOTHING
     hessian = np.zeros(side * side) if side else NOTHING
     inputs = selection, state, loss, theta, smoothing, threshold, shift
-    sums = run(passes.primal_sums, examples, *inputs, scratch, gradient, hessian, row_losses)
+    sums = run(passes.primal_sums, examples, *inputs, scratch, gradient, hessian)
     if with_gradient:
         gradient = gradient[: theta.size]
         gradient[-1] = sums[6]
@@ -203,6 +202,18 @@ def dense_blocks(
         block = np.empty((stop - start) * width + COLUMNS_AT_ONCE)
         scans.copy_rows(rows, part, shift, block)
         yield part, block[:-COLUMNS_AT_ONCE].reshape(-1, width)
+
+
+def leave_out(
+    examples: Examples, selection: Selection, state: Floats, centre: Floats, inverse: Floats
+) -> int:
+    """Give each row a the score that it has after a Newton step without it (Rad and Maleki, 2020).
+    With its slope u and curvature h, that is z + u q / (1 - h q), for q = weight · aᵀ H⁻¹ a."""
+    for part, a in dense_blocks(examples.rows, selection, centre):
+        q = targets_and_weights(examples, part)[1] * np.einsum("ij,ij->i", a @ inverse, a)
+        scores, slopes, curvatures = state.reshape(3, -1)[:, part.start : part.stop]
+        scores += slopes * q / np.maximum(1 - curvatures * q, passes.ROUNDING)
+    return 0
 
 
 def as_dense_rows(rows: Rows) -> DenseRows:

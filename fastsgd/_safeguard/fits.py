@@ -59,9 +59,10 @@ def _guard_group(result: Result, choices: Choices, roles: Sequence[Role]) -> Non
     plain = Candidate(thetas, own[0].step_sum, any([run.overshot for run in own]))
     try:
         solved = [each.objective for each in Solution.of(own).certificates]
-        problem = Problem(data.of_target(roles[0].first), solved, plan.n_jobs)
-        problem = problem if solved else Problem.of(data, roles, settings, models, plan.n_jobs)
-        if (verdict := _review(problem, plain, own, choices)) and verdict.is_rescue:
+        problem = Problem(data.of_target(roles[0].first), solved)
+        problem = problem if solved else Problem.of(data, roles, settings, models)
+        verdict = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
+        if verdict and verdict.is_rescue:
             for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
                 assign(models, k, data.columns, proof.checked(models.coefs.dtype))
                 runs[k] = runs[k]._replace(certificate=proof, is_rescued=True, alpha=verdict.alpha)
@@ -122,12 +123,8 @@ def _better_model(
         sample.data is problem.data or (known or problem.value(thetas)) - rough.bound <= allowed
     ):
         return None
-    if (
-        scores is not None
-        and (accuracy_and_gini(sample.data, rough.thetas) - scores).max() <= limits.RANKING_GAIN
-    ):
-        return None
-    return _optimum(problem, rough)
+    gains = np.ones(1) if scores is None else accuracy_and_gini(sample.data, rough.thetas) - scores
+    return _optimum(problem, rough) if gains.max() > limits.RANKING_GAIN else None
 
 
 def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict | None:
@@ -175,13 +172,9 @@ def _at_unit_size(problem: Problem) -> Problem:
 def _has_odd_units(problem: Problem, is_optimum: bool) -> bool:
     """An optimum is cheap to check, though on long rows only against a lighter penalty."""
     own, usual = problem.objectives[0], _at_unit_size(problem).objectives[0]
-    unit = np.min(usual.units)
+    unit, is_by_column = np.min(usual.units), np.ndim(usual.units)
     weight = np.fmin(usual.l1 * unit / own.l1, usual.l2 * unit * unit / own.l2)
-    return (
-        0
-        < weight
-        < ((math.inf if np.ndim(usual.units) else 1.0) if is_optimum else limits.ODD_UNITS)
-    )
+    return 0 < weight < (limits.ODD_UNITS if not is_optimum else math.inf if is_by_column else 1.0)
 
 
 def _under(problem: Problem, solution: Solution) -> tuple[float, float]:

@@ -35,15 +35,11 @@ class Candidate(NamedTuple):
 
 
 def predicts_better(problem: Problem, best: ThetaList, plain: Candidate) -> bool:
-    """Whether `best`, the optimum, wins on unseen rows. Against an unstable run, any gain will do."""
-    gain, n_columns = (
-        problem.mean_loss(plain.thetas) - problem.mean_loss(best),
-        problem.data.n_columns,
-    )
-    spare_rows = problem.effective_rows / len(problem.objectives) - n_columns
-    if max(gain, 0.0) * spare_rows > _OPTIMISM * n_columns * problem.scale or not problem.scale:
-        # Fitting noise could not gain so much.
-        return True
+    """Whether `best`, the optimum, wins on unseen rows. Over an unstable run, any gain will do."""
+    gain, data = max(problem.mean_loss(plain.thetas) - problem.mean_loss(best), 0.0), problem.data
+    spare_rows = data.target_moments.effective_rows * problem.balance - data.n_columns
+    if gain * spare_rows > _OPTIMISM * data.n_columns * problem.scale or not problem.scale:
+        return True  # fitting noise could not gain so much
     held_out, needed = HeldOut(problem), UNSEEN_GAIN * problem.scale * (not plain.overshot)
     return plain.unseen_loss(problem, held_out) - held_out.loss(problem) > needed
 

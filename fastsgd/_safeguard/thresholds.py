@@ -22,7 +22,7 @@ DEFAULT_ALPHA = 1e-4
 EVEN_SHARE = 0.02
 """Rows with no column above this share of their variance are judged by their length, like text."""
 ODD_UNITS = 0.01
-"""A sound plain fit's default penalty is in doubt if it is this much lighter on standardised data."""
+"""A sound plain fit's default penalty is in doubt if at unit size it is this much lighter."""
 
 HOPELESS_LOSS = 1000.0
 """A run is abandoned if it stays at this many times the loss of predicting zero."""

@@ -1,4 +1,4 @@
-"""Grouping a search's candidates by the pass or path that they can share, and training one such batch."""
+"""Grouping a search's candidates by the pass or path that they can share, and training them."""
 
 import copy
 from collections import defaultdict

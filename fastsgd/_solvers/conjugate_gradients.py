@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._data.sums import NOTHING, inner
+from fastsgd._data.sums import inner
 from fastsgd._simd.types import Floats
 
 Mask = NDArray[np.bool_]
@@ -24,7 +24,6 @@ class Hessian(NamedTuple):
     times: Callable[[Floats], Floats]
     solve: Callable[[Floats, Mask], Floats]  # roughly, and on some of the variables
     inverse_diagonal: Floats  # zero for a variable that must not move
-    whole: Floats = NOTHING  # if it is at hand
 
 
 def conjugate_gradients(

@@ -33,6 +33,7 @@ from fastsgd._threads import check_cancelled
 # Mean leverages: squared norm × curvature / (l2 × rows). The second is where Newton's method wins.
 _PROXIMAL_LEVERAGE, _HIGHEST_LEVERAGE = 5.0, 25.0
 _INTERCEPT_RATE = 0.03  # of a row's mean squared norm
+_INTERCEPT_LEAD = 30.0  # its curvature over that of its proximal term, at least
 _MOST_EPOCHS, _SLOWEST_FALL = 4096, 0.7  # of the gap, while the epochs double
 _MANY_MODELS, _MOST_NARROW_EPOCHS = 16, 32
 _SKETCHED_EPOCHS, _SKETCHED_L2 = 4, 0.003  # of the Hessian's trace
@@ -54,19 +55,16 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     """Many models that share its passes are quicker even than cheap Hessians of their own."""
     data, n_classes = objective.data, np.size(objective.constant.intercept)
     is_narrow = hessian_rows(data, FIRST_BUDGET / 2, n_classes) == math.inf
-    suits_coordinates = objective.l1 and data.is_sparse and n_classes == 1
-    if (
-        (is_narrow and n_models < _MANY_MODELS)
-        or suits_coordinates
-        or not isinstance(data, Dataset)
-    ):
+    suits_newton = (is_narrow and n_models < _MANY_MODELS) or not isinstance(data, Dataset)
+    if suits_newton or (objective.l1 and data.is_sparse and n_classes == 1):  # by coordinates
         return False
     is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
     if is_unfit or not 0 < _unit_l2(objective) < math.inf:
         return False
-    if hessian_rows(data, FIRST_BUDGET):
+    is_smooth = objective.l2 and n_classes == 1 and not LOSSES[objective.loss.code].has_corner
+    if is_smooth or hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
-    return bool(objective.l2 or objective.l1)
+    return objective.is_penalised
 
 
 class DualAscent:
@@ -78,7 +76,8 @@ class DualAscent:
         self._objective, self._data = first, data = objectives[0], cast(Dataset, objectives[0].data)
         self._l2 = first.l2 or max(map(_unit_l2, objectives)) / _PROXIMAL_LEVERAGE
         has_intercept, self._examples = first.fixed_intercept is None, data.examples
-        self._intercept_rate = _INTERCEPT_RATE * _squared_norm(first) * has_intercept
+        least = _INTERCEPT_LEAD * self._l2 / first.constant.curvature
+        self._intercept_rate = (least + _INTERCEPT_RATE * _squared_norm(first)) * has_intercept
         self._scales = np.ones(data.n_columns) / first.units
         # Centred rows are shorter, so steps are longer.
         self._shift = -data.moments.mean if has_intercept and not data.is_sparse else sums.NOTHING
@@ -102,32 +101,6 @@ class DualAscent:
         self._duals = np.zeros(data.n_rows * len(roles) + WIDEST, dtype)
         self._shrinkage = self._anchor = np.zeros_like(self._coefs[: len(roles) * bool(first.l1)])
         self._drift = np.zeros(len(roles))  # -intercept rate · Σ weight · u / (l2 · rows)
-
-    def start_from(self, starts: Sequence[Floats]) -> None:
-        """Their slopes become the dual variables, if they leave a smaller gap than zeros do."""
-        n_rows, l2, gradients, value = self._data.n_rows, self._objective.l2, [], 0.0
-        for certificate, theta in zip(self._certificates, starts, strict=True):
-            found = certificate.objective.sums(theta, True)
-            certificate.offer_start(theta, found.loss / n_rows)
-            gradients.append(found.gradient / (-self._l2 * n_rows))
-            value += min(certificate.value, certificate.origin_value)
-        thetas, primal = np.vstack(starts), np.vstack(gradients)
-        if self._shift.size:
-            primal[:, :-1] += primal[:, -1:] * self._shift
-        coefs, pulled = thetas[:, :-1] / self._scales, primal[:, :-1] * self._scales
-        # Slopes from under a heavier L2 penalty shrink with it (DeCoste and Wagstaff, 2000).
-        limit = self._objective.l1 / self._l2
-        aim = coefs + limit * np.sign(coefs)
-        share = min(sums.inner(aim, aim) / max(sums.inner(pulled, aim), 1e-300), 1.0) or 1.0
-        pulled *= share
-        error = pulled - pulled.clip(-limit, limit) - coefs
-        if l2 and l2 * sums.inner(error, error) / 2 < value:
-            self._coefs[:] = coefs
-            self._matrix.intercepts[:] = thetas[:, -1] - self._offsets()
-            self._pass(np.arange(n_rows, dtype=np.uint32), 0.0)
-            self._duals *= share
-            self._coefs[:], self._drift = pulled, share * self._intercept_rate * primal[:, -1]
-            self._threshold()
 
     def ascend(self) -> None:
         """Until each certificate is complete, or its gap falls too slowly."""
@@ -177,11 +150,8 @@ class DualAscent:
         return [*map(self._thetas, self._lines)]
 
     def _offsets(self) -> Floats:
-        return np.einsum(
-            "ki,i",
-            self._coefs[:, : self._shift.size],
-            self._shift * self._scales[: self._shift.size],
-        )
+        size = self._shift.size
+        return np.einsum("ki,i", self._coefs[:, :size], self._shift * self._scales[:size])
 
     def _thetas(self, own: slice | int) -> Floats:
         coefs = self._coefs[own]
@@ -197,25 +167,15 @@ class DualAscent:
         lanes[ascent.NEGLIGIBLE] = self._promising * _NEGLIGIBLE / shares
         intercepts += self._drift
         self._drift -= intercepts
-        self._pass(order, 1 / (self._l2 * self._data.n_rows))
+        check_cancelled()
+        data, loss = self._data, self._objective.loss
+        rates = 1 / (self._l2 * data.n_rows), self._intercept_rate
+        inputs = self._examples, data.selection, order, loss, data.classes is not None
+        buffers = self._shift, self._scales, self._lanes, self._line, self._duals, self._gaps
+        sums.run(ascent.ascend, *inputs, *rates, *buffers, self._matrix, kind=self._line.itemsize)
         self._drift += intercepts
         self._threshold()
         return lanes[ascent.GAP].reshape(-1, shares).sum(axis=1) / self._data.n_rows
-
-    def _pass(self, order: RowNumbers, rate: float) -> None:
-        check_cancelled()
-        data, loss = self._data, self._objective.loss
-        inputs = data.selection, order, loss, data.classes is not None, rate, self._intercept_rate
-        buffers = self._lanes, self._line, self._duals, self._gaps, self._matrix
-        sums.run(
-            ascent.ascend,
-            self._examples,
-            *inputs,
-            self._shift,
-            self._scales,
-            *buffers,
-            kind=self._line.itemsize,
-        )
 
     def _threshold(self) -> None:
         if limit := self._objective.l1 / self._l2:

@@ -33,7 +33,8 @@ class Newton:
     def __init__(self, certificate: Certificate, start: Floats | None) -> None:
         self._certificate, self._objective = certificate, certificate.objective
         kind = SoftmaxModel if certificate.theta.ndim > 1 else QuadraticModel
-        self._model, self._n_rows = kind(self._objective), self._objective.data.n_rows
+        self._model = kind(self._objective, start is not None)
+        self._n_rows = self._objective.data.n_rows
         # The gain that a failed step was to bring. It damps the next ones, as in a trust region.
         self._missed = 0.0
         if start is not None:

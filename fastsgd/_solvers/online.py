@@ -32,7 +32,6 @@ _WIDEST_FOR_INVERSE = 64
 _ROWS_PER_COLUMN = 40  # enough for the scales
 _SPARSEST_TO_CENTRE = 8  # columns for each stored entry
 _RANGE = 3.0  # standard deviations
-_SLICE_ENTRIES = 2**23  # the work between two chances for Ctrl-C
 
 Chunk = tuple[Rows, Floats, Floats]
 """Rows, their flat targets, and their weights, which are empty if all are 1."""
@@ -154,7 +153,6 @@ class OnlineLearner:
         ]
         self._online = Online(*fields)
         self._is_dense = is_dense
-        self._changed = *models[:3], *sums.lines.values(), sums.inverse, sums.shared, sums.per_model
         self._entry: Callable[..., tuple[float, int]] | None = None
 
     def learn(self, chunk: Chunk, seed: int, steps: float) -> float:
@@ -167,39 +165,11 @@ class OnlineLearner:
         examples = Examples(rows, targets, targets.size // rows.n_rows, weights)
         selection = new_tuple(Selection, (order, 0, order.size or rows.n_rows))
         if self._entry is None:
-            kind, arguments = (rows.kind, self._changed[0].dtype), (examples, selection, steps)
-            self._entry = entry_point(learn_online, kind, *arguments, self._online)
-        if rows.values.size < _SLICE_ENTRIES // 64:
-            total, count = self._entry(examples, selection, steps, self._online)
-        else:
-            total, count = self._learn_in_slices(examples, selection, steps)
+            kind = rows.kind, self._online.models.coefs.dtype
+            self._entry = entry_point(learn_online, kind, examples, selection, steps, self._online)
+        total, count = self._entry(examples, selection, steps, self._online)
         if count < 0:
             require_finite(rows)
             require_finite_values(targets, "y")
             raise FloatingPointError
         return total / (count or 1)
-
-    def _learn_in_slices(
-        self, examples: Examples, selection: Selection, steps: float
-    ) -> tuple[float, int]:
-        """Ctrl-C leaves all as it was. A model that outweighs the chunk finishes instead."""
-        assert self._entry
-        entries, n_models = examples.rows.values.size, len(self._online.per_model)
-        row_work = (entries // examples.rows.n_rows + 32) * n_models
-        row_work += self._online.p.inverse.size // 8
-        is_light = sum([array.size for array in self._changed]) < entries
-        size = _SLICE_ENTRIES // row_work + 1 if is_light else selection.stop
-        saved = [(array, array.copy()) for array in self._changed if size < selection.stop]
-        total, count = 0.0, 0
-        try:
-            for start in range(0, selection.stop, size):
-                part = selection._replace(start=start, stop=min(start + size, selection.stop))
-                loss, counted = self._entry(examples, part, steps, self._online)
-                if counted < 0:
-                    return loss, counted
-                total, count = total + loss, count + counted
-        except KeyboardInterrupt:
-            for array, before in saved:
-                array[...] = before
-            raise
-        return total, count

@@ -59,19 +59,12 @@ class Problem(NamedTuple):
     n_jobs: int | None = None
 
     @classmethod
-    def of(
-        cls,
-        data: Summable,
-        roles: Sequence[Role],
-        settings: Settings,
-        models: Models,
-        n_jobs: int | None,
-    ) -> Self:
+    def of(cls, data: Summable, roles: Sequence[Role], settings: Settings, models: Models) -> Self:
         intercepts = models.intercepts
         if settings.loss == SOFTMAX and data.n_models > data.n_targets:
-            return cls(data, [SoftmaxObjective.of(data, settings, intercepts)], n_jobs)
+            return cls(data, [SoftmaxObjective.of(data, settings, intercepts)])
         objectives = [Objective.of(data.part(r), settings, intercepts[r.model]) for r in roles]
-        return cls(data.of_target(roles[0].first), objectives, n_jobs)
+        return cls(data.of_target(roles[0].first), objectives)
 
     @property
     def threads(self) -> int | None:
@@ -88,13 +81,10 @@ class Problem(NamedTuple):
         return hessian_rows(self.data, FIRST_BUDGET) == math.inf
 
     @property
-    def effective_rows(self) -> float:
-        """Uneven weights make them fewer, and so does a rare class."""
-        n_rows, size = self.data.target_moments.effective_rows, self.data.n_models
-        if self.data.classes is None:
-            return n_rows
-        variance = sum([each.target_variance for each in self.objectives]) / len(self.objectives)
-        return n_rows * min(variance * size / self.data.n_targets, 1.0)
+    def balance(self) -> float:
+        """The mean of 4 p (1 - p) over the classes' shares p: a rare class has few rows to go by."""
+        variances = [each.target_variance for each in self.objectives]
+        return 1.0 if self.data.classes is None else sum(variances) / len(variances)
 
     def mean_loss(self, thetas: ThetaList) -> float:
         return self.changed(l1=0.0, l2=0.0).value(thetas)
@@ -113,9 +103,8 @@ class Problem(NamedTuple):
     def sample(self, share: float = 0.0) -> Self:
         """Enough rows to stand in for a tall table, and at least this share; otherwise itself."""
         size = float(max(_FEWEST_ROWS, _ROWS_PER_COLUMN * self.data.n_columns))
-        if self.data.classes is not None and 2 * size <= self.data.n_rows:  # of the rare class too
-            variances = [each.target_variance for each in self.objectives]
-            size /= max(sum(variances) / len(variances), 1e-9)
+        if 2 * size <= self.data.n_rows:  # of the rare class too
+            size /= max(self.balance, 1e-9)
         rows = self.data.sample(max(size, share * self.data.n_rows))
         return self if rows is self.data or not rows.moments.weight else self.on(rows)
 
@@ -154,23 +143,19 @@ def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> N
             certificate.offer(objective.origin, objective.value(objective.origin))
             certificate.is_stationary = True
     is_suited = len(objectives) > 1 or suits_ascent(objectives[0])
+    is_joint = certificates[0].theta.ndim > 1
     if is_suited and not all([each.is_complete for each in certificates]):
-        ascent = DualAscent(certificates)
-        if start is not None:
-            ascent.start_from(starts)
-        ascent.ascend()
+        for certificate, theta in zip(certificates, () if start is None else starts, strict=False):
+            certificate.offer_start(theta, certificate.objective.mean_loss(theta))
+        DualAscent(certificates).ascend()
         starts = [None] * len(starts)
-    elif (
-        start is None
-        and certificates[0].theta.ndim > 1
-        and suits_ascent(objectives[0], _MOST_SHARING)
-    ):
+    elif start is None and is_joint and suits_ascent(objectives[0], _MOST_SHARING):
         starts = DualAscent(certificates).sketch()
     for certificate, objective, theta in zip(certificates, objectives, starts, strict=True):
         if not certificate.is_complete:
             Newton(certificate, theta).descend()
         is_rough = certificate.slack or (certificate.mu and objective.loss.is_margin)
-        if objective.fixed_intercept is None and certificate.theta.ndim == 1 and not is_rough:
+        if objective.fixed_intercept is None and not (is_joint or is_rough):
             _settle_intercept(certificate)
 
 

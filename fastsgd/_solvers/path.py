@@ -14,17 +14,14 @@ from fastsgd._solvers.optimum import Problem, Solution
 from fastsgd._solvers.penalty import choose
 
 
-def solve(
-    data: Summable, settings: Settings, models: Models, plan: Plan, before: Sequence[Run]
-) -> list[Run]:
-    """On a path, it starts from the runs `before`."""
-    runs, alpha = list[Run](), None
-    problems = [Problem.of(data, roles, settings, models, plan.n_jobs) for roles in data.groups]
+def solve(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) -> list[Run]:
+    (settings,), runs, alpha = grid, list[Run](), None
+    problems = [Problem.of(data, roles, settings, models) for roles in data.groups]
     if len(problems) > 1 and not plan.chooses_alpha and suits_ascent(problems[0].objectives[0]):
-        problems = [Problem(data, [each.objectives[0] for each in problems], plan.n_jobs)]
-    for problem in problems:
+        problems = [Problem(data, [each.objectives[0] for each in problems])]
+    for problem in [each._replace(n_jobs=plan.n_jobs) for each in problems]:
         own = slice(len(runs), len(runs) + data.n_models // len(problems))
-        start: Any = Solution.of(before[own]) if before else None
+        start: Any = Solution.of(plan.before[own]) if plan.before else None
         if plan.chooses_alpha:
             alpha, _, problem, start = choose(problem, HeldOut(problem))
         elif models.coefs[own].any():

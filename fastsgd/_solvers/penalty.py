@@ -50,7 +50,7 @@ def _variances(moments: Moments) -> Floats:
 def _units(data: Summable) -> Floats:
     """Standard deviations, which the median of means keeps a wild cell from inflating."""
     sample = data.sample(ENOUGH_FOR_ONE_SPLIT)
-    typical = np.median([_variances(sample.fold(k, True).moments) for k in range(FOLDS)], axis=0)
+    typical = np.median([_variances(sample.fold(k)[1].moments) for k in range(FOLDS)], axis=0)
     variance = np.minimum(
         _variances(data.moments), np.where(typical, _WILD_VARIANCE * typical, np.inf)
     )

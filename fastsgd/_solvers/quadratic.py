@@ -8,6 +8,7 @@ that has proved slow, by the Hessian of a sample of the rows.
 
 import math
 from operator import call
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,15 +20,17 @@ from fastsgd._kernels.batch.matrices import cholesky_solve, descend_by_coordinat
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.duality import Smoothing
 from fastsgd._kernels.losses import LOSSES
-from fastsgd._kernels.rows import Rows, padded
+from fastsgd._kernels.rows import padded
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.conjugate_gradients import Hessian, Mask, conjugate_gradients
 from fastsgd._solvers.objective import Objective
 from fastsgd._threads import check_cancelled
 
 WIDEST_FOR_HESSIAN = 2048
+_CONSTANT = "Hessian"
 _RIDGE, _EXACT = 1e-13, 1e-7
 FIRST_BUDGET, _MOST_PRODUCTS = 16, 1024  # passes
+_SWEEPS_BEFORE_CHOLESKY, _MOST_SWEEPS = 64, 256
 # A pass costs as much as reading so many more entries, and reading one so many multiplications.
 _PASS_ENTRIES, _MULTIPLICATIONS = 100_000, 6
 
@@ -45,11 +48,15 @@ def hessian_rows(data: Summable, budget: float, n_classes: int = 1) -> float:
 
 
 class QuadraticModel:
-    """Its values are sums over rows, not means. `state` is that of the latest expansion."""
+    """Its values are sums over rows, not means. `state` is that of the latest expansion.
+
+    The rows keep the latest Hessian of a smooth loss, for the first step of a solve that `is_warm`.
+    That of squared error serves all steps, targets and penalties.
+    """
 
     damping = 0.0
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, is_warm: bool = False) -> None:
         data, self._loss, self._objective = objective.data, objective.loss, objective
         self._data, self.state, size = data, data.new_state(), data.n_columns + 1
         self._is_centred = objective.fixed_intercept is None
@@ -71,8 +78,9 @@ class QuadraticModel:
         curvature = data.n_rows * objective.constant.curvature
         self._ridge = np.full_like(units, _RIDGE * curvature * self._variance)
         self._resolved = NOTHING
-        # Under squared error, one Hessian serves all steps, targets and penalties.
-        self._is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
+        is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
+        self._key: Any = _CONSTANT if is_constant else not self._loss.is_piecewise and data.role
+        self._may_reuse = is_constant or is_warm
         self._budget, self._rows = FIRST_BUDGET, self._affordable_rows(FIRST_BUDGET)
         if 0 < self._rows < math.inf:  # the diagonal may do, for less than one sampled Hessian
             self._budget, self._rows = FIRST_BUDGET // 2, 0.0
@@ -88,20 +96,14 @@ class QuadraticModel:
         check_cancelled()
         shift = self._padded_shift if self._rows else NOTHING
         threshold = 0.0 if self.is_exact else self._sampled_curvature / (self._rows or 1)
-        known = self._data.shared.get("Hessian") if self.is_exact else None
-        arguments = (
-            self._loss,
-            theta,
-            True,
-            smoothing,
-            threshold,
-            shift if known is None else NOTHING,
-        )
+        known = self._data.shared.get(self._key) if self.is_exact and self._may_reuse else None
+        if known:
+            self._padded_shift[:], shift = known[0], NOTHING
+        arguments = self._loss, theta, True, smoothing, threshold, shift
         sums = self._data.total_with(self.state, primal_sums, *arguments)
-        if self._is_constant and self.is_exact:
-            sums = sums._replace(
-                hessian=self._data.shared.setdefault("Hessian", sums.hessian).copy()
-            )
+        if self._key and self.is_exact:
+            known = self._data.shared[self._key] = known or (shift.copy(), sums.hessian)
+            sums, self._may_reuse = sums._replace(hessian=known[1].copy()), self._key == _CONSTANT
         # Rows above the threshold are sampled only once, which leaves room for more of the others.
         self._sampled_curvature = threshold * sums.sampled or sums.curvature
         return sums
@@ -112,13 +114,12 @@ class QuadraticModel:
 
     def inverse(self, theta: Floats, mu: float) -> tuple[Floats, Floats]:
         """The centre, and the inverse of the objective's Hessian for the weights that are free."""
-        for _ in range(1 + (self._loss.is_piecewise and not self._is_constant)):  # secants settle
+        for _ in range(1 + (not self._key)):  # secants settle
             lower, own, _ = self._curvatures(self.expand(theta, Smoothing(mu, mu)))
         scales = (own + self._diagonal + self._ridge) ** -0.5
         scales[:-1] *= (theta[:-1] != 0) | (not self._l1.size)
-        below = np.tril(lower, -1) * scales * scales[:, None]
-        inverse = np.linalg.inv(below + below.T + np.eye(own.size) * (1 + 100 * _RIDGE))
-        return -self._shift, inverse * scales * scales[:, None]
+        np.fill_diagonal(scaled := symmetric(lower) * scales * scales[:, None], 1 + 100 * _RIDGE)
+        return -self._shift, np.linalg.inv(scaled) * scales * scales[:, None]
 
     def lower_ridge(self) -> None:
         """A wild cell inflates its column's ridge, until that hides what the other rows have to
@@ -140,7 +141,7 @@ class QuadraticModel:
         Iterations end once the gradient has shrunk by `accuracy`, or the model has fallen by
         `room`, which is all that the objective could.
         """
-        lower, own, off_centre = self._curvatures(sums)
+        data, (lower, own, off_centre) = self._data, self._curvatures(sums)
         off_centre[-1] = 0.0
         off_centre *= self._is_centred
         # A ridge keeps rounding in the gradient from becoming a step along dependent columns.
@@ -157,12 +158,14 @@ class QuadraticModel:
             # A sampled Hessian has cost many products, and is worth a finer step.
             effort = accuracy / (3 if self._rows else 1), room, self._budget
             effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else effort
-            hessian = self._hessian(lower, own, diagonal)
-            step, fall, is_done = self._by_coordinates(
-                hessian, theta, gradient, diagonal, effort[0]
-            )
+            step, fall, is_done = np.zeros_like(theta), 0.0, False
+            is_sparse = isinstance(data, Dataset) and data.is_sparse and not self._rows
+            if self._l1.size and theta.ndim == 1 and (self.is_exact or is_sparse):
+                parts = 1 / (own + diagonal), diagonal, self._padded_shift[: theta.size]
+                terms = np.array((theta, gradient, self._l1, *parts))
+                step, fall, is_done = self._by_coordinates(lower, terms, effort[0])
             if not is_done:
-                start = theta, step, fall
+                hessian, start = self._hessian(lower, own, diagonal), (theta, step, fall)
                 step, is_done = conjugate_gradients(hessian, start, gradient, self._l1, effort)
             if not is_done:  # a better preconditioner is then worth its cost
                 self._budget = min(2 * self._budget, _MOST_PRODUCTS)
@@ -173,35 +176,26 @@ class QuadraticModel:
         if self._l1.size:
             decrement += inner(self._l1, np.abs(theta) - np.abs(theta + step))
         step = self._uncentred(step)
-        self._shift -= off_centre[:-1] * (not self._is_constant)
+        self._shift -= off_centre[:-1]
         return step, max(decrement, 0.0)
 
-    def _by_coordinates(
-        self, hessian: Hessian, theta: Floats, gradient: Floats, ridge: Floats, accuracy: float
-    ) -> tuple[Floats, float, bool]:
-        """A step, its fall, and whether that is enough. Under L1, coordinate descent finds the zeros
-        far sooner than conjugate gradients. It runs on the Hessian, or on sparse columns."""
-        data, inverse, step = self._data, hessian.inverse_diagonal, np.zeros_like(theta)
-        is_sparse = isinstance(data, Dataset) and data.is_sparse and not self._rows
-        if not (self._l1.size and theta.ndim == 1 and (self.is_exact or is_sparse)):
-            return step, 0.0, False
-        terms = np.array((theta, gradient, self._l1, inverse, ridge, np.append(self._shift, 0.0)))
-        if isinstance(data, Dataset) and is_sparse:
-            free = np.flatnonzero(((theta != 0) | (np.abs(gradient) > self._l1))[:-1])
-            curvatures = self.state.reshape(3, -1)[2, : data.n_rows]
-            curvatures = curvatures * sums.targets_and_weights(data.examples, data.selection)[1]
-            lines: Rows = data.transposed(free, np.sqrt(curvatures))
-            terms[-1] *= math.sqrt(curvatures.sum())
-            step[-1] = -gradient[-1] * inverse[-1]  # centred columns leave it alone
+    def _by_coordinates(self, lower: Floats, terms: Floats, accuracy: float) -> tuple[Any, ...]:
+        """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
+        Hessian, or else on those sparse columns whose weights could move."""
+        data, (theta, gradient, l1, inverse, _, c) = cast(Dataset, self._data), terms
+        step, free, most = np.zeros_like(theta), np.arange(theta.size), _SWEEPS_BEFORE_CHOLESKY
+        if self.is_exact:
+            lines, c[:] = as_rows(symmetric(lower)), 0.0
         else:
-            free, lines = np.arange(theta.size), as_rows(hessian.whole)
-        own, products = np.zeros(free.size), np.zeros(padded(lines.n_columns))
-        most = _MOST_PRODUCTS // (4 if is_sparse else 16)
-        fall, is_done = descend_by_coordinates(
-            lines, (*terms.take(free, 1),), own, products, accuracy, most
-        )
-        step[free] = own
-        return step, fall, is_done
+            free, most = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[:-1]), _MOST_SWEEPS
+            weights = sums.targets_and_weights(data.examples, data.selection)[1]
+            weights *= self.state.reshape(3, -1)[2, : data.n_rows]
+            lines, c[:] = data.transposed(free, np.sqrt(weights)), c * math.sqrt(weights.sum())
+            step[-1] = -gradient[-1] * inverse[-1]  # centred columns leave it alone
+        buffers = np.zeros(free.size), np.zeros(padded(lines.n_columns))
+        found = descend_by_coordinates(lines, (*terms.take(free, 1),), *buffers, accuracy, most)
+        step[free] = buffers[0]
+        return step, *found
 
     def _centred(self, gradient: Floats) -> Floats:
         gradient[..., :-1] += gradient[..., -1:] * self._shift
@@ -248,9 +242,12 @@ class QuadraticModel:
         solve = Cholesky(lower, diagonal).solve
         if not self.is_exact:
             return Hessian(times_by_rows, solve, inverse)
-        whole = np.where(np.tri(own.size, dtype=bool), lower, lower.T) + np.diag(ridge.ravel())
-        whole = whole.reshape(*own.shape, -1)
-        return Hessian(lambda v: np.einsum("...j,j", whole, v.ravel()), solve, inverse, whole)
+        whole = symmetric(lower).reshape(*own.shape, -1)
+        return Hessian(lambda v: np.einsum("...j,j", whole, v.ravel()) + ridge * v, solve, inverse)
+
+
+def symmetric(lower: Floats) -> Floats:
+    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.mT)
 
 
 class Cholesky:

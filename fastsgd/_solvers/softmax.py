@@ -25,7 +25,7 @@ from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import AnyFloats, Floats, Indices
 from fastsgd._solvers.conjugate_gradients import Hessian
 from fastsgd._solvers.objective import Constant, Factors, Objective
-from fastsgd._solvers.quadratic import Cholesky, QuadraticModel, hessian_rows
+from fastsgd._solvers.quadratic import Cholesky, QuadraticModel, hessian_rows, symmetric
 from fastsgd._threads import check_cancelled
 
 _ABSENT = 1e-30  # the share of a class that has no weight
@@ -43,6 +43,7 @@ def _inputs(examples: Examples, class_weights: Any, theta: Floats) -> tuple[Floa
 class _Pass(NamedTuple):
     """The arguments of `softmax_sums`, for any block of rows."""
 
+    cap: float
     class_weights: Any
     theta: Floats  # or the intercepts alone
     with_gradient: bool = True
@@ -54,8 +55,8 @@ class _Pass(NamedTuple):
         rows, size, duals = examples.rows, len(self.theta), self.duals
         flows, sizes = np.zeros((size, padded(size))), np.zeros(padded(rows.n_columns))
         matrix, gradient = sums.new_matrix(rows, size * self.with_gradient)
-        given = *_inputs(examples, *self[:2]), sums.matrix_of(rows, self.step), duals, self.factors
-        arguments = selection, *given, matrix, flows.ravel(), sizes
+        given = *_inputs(examples, *self[1:3]), self.cap, sums.matrix_of(rows, self.step), duals
+        arguments = selection, *given, self.factors, matrix, flows.ravel(), sizes
         loss, tangent = sums.run(softmax_sums, examples, *arguments, kind=duals.itemsize)
         gradient[:, -1], sizes = matrix.intercepts, sizes[: rows.n_columns]
         return DualSums(loss, math.nan, tangent, flows[:, :size], 0.0, gradient, sizes)
@@ -93,7 +94,7 @@ class SoftmaxObjective(Objective):
 
     def total(self, *arguments: Any) -> DualSums:
         check_cancelled()
-        return self.data.total(_Pass(self.data.class_weights, *arguments).sums)
+        return self.data.total(_Pass(self.loss.excess, self.data.class_weights, *arguments).sums)
 
     def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
         """In place of a Hessian they have each class's mean of its flows in and out."""
@@ -188,6 +189,6 @@ def _laplacian(links: Floats, pairs: Indices, n_classes: int) -> Floats:
     """Σ (e_j - e_k)(e_j - e_k)ᵀ ⊗ link, from the links' lower triangles."""
     size, (j, k) = links.shape[-1], pairs.T
     whole = np.zeros((n_classes, size, n_classes, size))
-    whole[j, :, k] = whole[k, :, j] = -np.where(np.tri(size, dtype=bool), links, links.mT)
+    whole[j, :, k] = whole[k, :, j] = -symmetric(links)
     np.einsum("jajb->jab", whole)[:] = -whole.sum(axis=2)
     return whole.reshape(n_classes * size, -1)

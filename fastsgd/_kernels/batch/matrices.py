@@ -13,6 +13,7 @@ from fastsgd._simd.runs import collapse, collapse_four, column_run, entry_run, u
 from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
+_ZEROS_EVERY = 4  # sweeps
 Terms = tuple[Floats, ...]
 _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
 
@@ -116,30 +117,27 @@ def descend_by_coordinates(
     lines: Rows, terms: Terms, step: Floats, products: Floats, accuracy: float, most_sweeps: int
 ) -> tuple[float, bool]:
     """Minimise gradient · step + step · H step / 2 + l1 · |theta + step| (Friedman, Hastie and
-    Tibshirani, 2010). Dense `lines` are H. Sparse ones are an A with H = A Aᵀ - c cᵀ + ridge.
+    Tibshirani, 2010). Here H = M - c cᵀ + ridge, with the `inverse` diagonal. Dense `lines` are M,
+    and sparse ones an A with M = A Aᵀ.
 
     `products` holds linesᵀ · step. Returns about twice the fall, and whether a sweep's was small.
     """
-    theta, gradient, l1, inverse_diagonal, ridge, c = terms
+    theta, gradient, l1, inverse, ridge, c = terms
     total = along_c = 0.0
-    for _ in range(most_sweeps):
+    for sweep in range(most_sweeps):
         fall = 0.0
         for j in range(step.size):
-            if is_dense(lines):
-                slope = gradient[j] + products[j]
-            else:
-                slope = gradient[j] + ridge[j] * step[j] - c[j] * along_c
-                slope += dot(lines, j, j, products, 0.0)
-            aim, limit = (
-                theta[j] + step[j] - slope * inverse_diagonal[j],
-                l1[j] * inverse_diagonal[j],
-            )
+            if sweep % _ZEROS_EVERY and step[j] == -theta[j]:
+                continue
+            slope = gradient[j] + ridge[j] * step[j] - c[j] * along_c
+            slope += products[j] if is_dense(lines) else dot(lines, j, j, products, 0.0)
+            aim, limit = theta[j] + step[j] - slope * inverse[j], l1[j] * inverse[j]
             moved = aim - min(max(aim, -limit), limit) - theta[j]
             change = moved - step[j]
-            if inverse_diagonal[j] and change:
+            if inverse[j] and change:
                 add_row(lines, j, change, products)
                 step[j], along_c = moved, along_c + change * c[j]
-                fall += change * change / inverse_diagonal[j]
+                fall += change * change / inverse[j]
         total += fall
         if not fall > accuracy * accuracy * total:
             return total, True
@@ -176,12 +174,9 @@ def subtract_outer_product(matrix: Floats, size: int, factor: float, vector: Flo
 
 
 @kernel
-def relax(
-    matrix: Floats, vectors: Floats, is_residual: bool, rate: float, tol: float, changes: Floats
-) -> int:
-    """Batch gradient descent on squared error, without X. With A = [1, X], the gradient AᵀAθ - Aᵀy
-    and the residual Aθ - y both follow v ← v - rate · M v, where the matrix M is AᵀA for the one
-    and AAᵀ for the other. θ follows from the sum of all the v.
+def relax(matrix: Floats, vectors: Floats, rate: float, tol: float, changes: Floats) -> int:
+    """Batch gradient descent on squared error, without X. With A = [1, X], the gradient
+    v = AᵀAθ - Aᵀy follows v ← v - rate · AᵀA v. θ follows from the sum of all the v.
 
     It steps until `changes`, of the summed squared error, is full, or one is small or not finite.
     `vectors` holds v, the running sum, and scratch space, all padded. Returns the steps taken.
@@ -193,7 +188,7 @@ def relax(
         terms, at = column_run(0.0), 0
         while at < vector.size:
             old, move = load(vector, at, terms), rate * load(moves, at, terms)
-            terms -= (move if is_residual else rate * old) * (2.0 * old - move)
+            terms -= rate * old * (2.0 * old - move)
             store(total, at, load(total, at, terms) + old)
             store(vector, at, old - move)
             at = opaque(at + COLUMNS_AT_ONCE)

@@ -71,7 +71,6 @@ def primal_sums(
     scratch: Floats,
     gradient: Floats,
     hessian: Floats,
-    row_losses: Floats,
 ) -> tuple[float, ...]:
     """The sums of `PrimalSums`, for a smoothed loss. `theta` may be an intercept alone.
 
@@ -101,7 +100,6 @@ def primal_sums(
                 store(state, first + at, score)
                 store(state, size + first + at, slope)
                 store(state, 2 * size + first + at, curvature)
-            store(scratch, _SCORES + at, weight * exact)
             store(scratch, _SLOPES + at, weight * slope)
             store(scratch, _CURVATURES + at, weight * curvature)
             losses += weight * exact
@@ -115,11 +113,9 @@ def primal_sums(
             curvatures += weight * curvature
             at = opaque(at + COLUMNS_AT_ONCE)
 
-        for at in range(count if gradient.size or row_losses.size else 0):
+        for at in range(count if gradient.size else 0):
             row = row_number(selection, first + at)
-            if row_losses.size:
-                store(row_losses, first + at - selection.start, item(scratch, _SCORES + at))
-            if gradient.size and item(scratch, _SLOPES + at) != 0.0:
+            if item(scratch, _SLOPES + at) != 0.0:
                 add_row(rows, row, item(scratch, _SLOPES + at), gradient)
             if side:
                 share = item(scratch, _CURVATURES + at)
@@ -160,7 +156,7 @@ def dual_sums(
             dual *= where(dual > 0.0, factors[0], factors[1])
             dual, tangent = dual_terms(loss, target, score, terms, dual)
             store(scratch, _SLOPES + at, weight * dual)
-            losses += weight * terms[0]
+            losses += weight * duality.capped(loss, target, terms[0])
             slopes += weight * terms[1]
             tangents += weight * tangent
             positives += weight * maximum(dual, 0.0)

@@ -89,6 +89,7 @@ def softmax_sums(
     selection: Selection,
     scratch: Floats,
     theta: Matrix,
+    cap: float,
     step: Matrix,
     duals: AnyFloats,
     factors: Floats,
@@ -96,7 +97,8 @@ def softmax_sums(
     flows: Floats,
     magnitudes: Floats,
 ) -> tuple[float, float]:
-    """Sum c u x into `gradient`, for rows x of weight c. Returns the sums of the loss and of L.
+    """Sum c u x into `gradient`, for rows x of weight c. Returns the sums of the loss, up to each
+    row's `cap`, and of L.
 
     u is the slope at `theta` or, given a `step`, its change along that. Given `factors` as well,
     it is the slope that this predicts, or else the row's `duals`, made feasible and times the
@@ -143,7 +145,7 @@ def softmax_sums(
             store(slopes, k, u)
             misses += u
         store(slopes, own, -collapse(misses, 0.0))
-        losses += weight * (normaliser - item(scores, own))
+        losses += weight * min(normaliser - item(scores, own), cap)
         if gradient.intercepts.size:
             products.add_steps(rows, row, line, slopes, gradient, 1.0, 1)
             if factors.size:

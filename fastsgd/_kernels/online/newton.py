@@ -100,7 +100,7 @@ def learn_online(
     """Returns the summed loss, and of how many rows. The count is -1 if a value is not finite or
     too large, and then nothing has changed; or if a step overflows."""
     rows, shared, settings, total, count = examples.rows, online.shared[0], online.settings, 0.0, 0
-    if not (selection.start or (_is_moderate(rows.values) and _is_moderate(examples.targets))):
+    if not (_is_moderate(rows.values) and _is_moderate(examples.targets)):
         return 0.0, -1
     if shared.rows == 0.0 and is_dense(rows) and settings.intercept_rate:
         _centre_on_first_row(examples, selection, online.p.centre)
