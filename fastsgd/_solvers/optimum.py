@@ -82,7 +82,7 @@ class Problem(NamedTuple):
 
     @property
     def balance(self) -> float:
-        """The mean of 4 p (1 - p) over the classes' shares p: a rare class has few rows to go by."""
+        """The mean 4 p (1 - p) of the classes' shares p: a rare class has few rows to go by."""
         variances = [each.target_variance for each in self.objectives]
         return 1.0 if self.data.classes is None else sum(variances) / len(variances)
 

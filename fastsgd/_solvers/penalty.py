@@ -17,7 +17,7 @@ from fastsgd._solvers.held_out import ENOUGH_FOR_ONE_SPLIT, HeldOut
 from fastsgd._solvers.optimum import Problem
 
 WIDEST_TO_STANDARDISE = 512
-_WILD_VARIANCE = 10.0  # times the median over folds
+_WILD = 10.0  # times the median of a column's variances in the folds
 _STEP, _LEAP, _LIGHTEST = 10**0.5, 1000.0, 1e-12  # of alpha
 _LEAST_LEVERAGE = 1 / 30  # of the mean row. Fitting noise then costs under 1% of a constant's loss
 _FLAT, _TURNED = 1e-4, 0.3  # of a constant's loss; the second is over the root of the rows
@@ -51,9 +51,7 @@ def _units(data: Summable) -> Floats:
     """Standard deviations, which the median of means keeps a wild cell from inflating."""
     sample = data.sample(ENOUGH_FOR_ONE_SPLIT)
     typical = np.median([_variances(sample.fold(k)[1].moments) for k in range(FOLDS)], axis=0)
-    variance = np.minimum(
-        _variances(data.moments), np.where(typical, _WILD_VARIANCE * typical, np.inf)
-    )
+    variance = np.fmin(_variances(data.moments), np.where(typical, _WILD * typical, np.inf))
     return np.sqrt(np.where(variance, variance, 1.0))
 
 
@@ -71,17 +69,17 @@ def choose(problem: Problem, held_out: HeldOut) -> Choice:
     if not (problem.objectives[0].is_penalised and problem.scale and problem.data.n_rows > 1):
         return Choice(0.0, 0.0, problem, None)
     units, flat = _units(problem.data), _FLAT * problem.scale
+    turn = _TURNED * problem.scale / math.sqrt(problem.data.n_rows)
     alpha, value = _heaviest(standardised(problem, units, 1.0)), math.inf
     best = Choice(alpha, math.inf, problem, None)
     while alpha > _LIGHTEST or best.start is None:
         loss = held_out.loss(penalised := standardised(problem, units, alpha))
-        if not loss >= best.loss - flat / 10:
+        if not loss >= best.loss - flat:
             best = Choice(alpha, loss, penalised, held_out.solutions[0].thetas)
         before, value = value, held_out.solutions[0].value
-        has_turned = loss > best.loss + _TURNED * problem.scale / math.sqrt(problem.data.n_rows)
-        is_flat = 0 < before - value < flat
-        if has_turned or abs(value) < flat or (is_flat and not problem.is_narrow):
-            break
         # Nearly dependent columns may yet have something to give, under a far lighter penalty.
-        alpha /= _LEAP if is_flat else _STEP
+        alpha /= _LEAP if problem.is_narrow and 0 < before - value < flat else _STEP
+        is_level = not problem.is_narrow and alpha * _STEP**2.5 < best.alpha  # for two steps
+        if loss > best.loss + turn or abs(value) < flat or is_level:
+            break
     return best
