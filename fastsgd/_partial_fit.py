@@ -107,10 +107,7 @@ class StreamingEstimator(SGDEstimator):
         """A stream from the model as it stands, with whatever the caller has assigned to it."""
         p, is_fitted = self._checked_parameters(), hasattr(self, "coef_")
         if p["alpha"] == "auto":
-            raise ValueError(
-                'alpha="auto" needs all rows at once. Use fit, or give partial_fit a number for '
-                'alpha, with learning_rate="auto".'
-            )
+            raise ValueError('alpha="auto" needs all rows. Use fit, or a number in partial_fit.')
         if p["class_weight"] == "balanced":
             raise ValueError(
                 "class_weight 'balanced' is not supported for partial_fit, since a chunk does not "

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 from numpy import empty, ndarray
+from scipy.special import expit
 
 from fastsgd._data.dataset import ALL_ROWS
 from fastsgd._data.features import Names, as_matrix, as_rows, require_finite
@@ -14,10 +15,10 @@ from fastsgd._data.sums import score_rows
 from fastsgd._data.views import FLOAT32, flat, new_tuple
 from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.batch.softmax import fill_probabilities
-from fastsgd._kernels.rows import Rows, SparseRows
+from fastsgd._kernels.losses import MODIFIED_HUBER, SOFTMAX
+from fastsgd._kernels.rows import Rows, SparseRows, padded
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.types import AnyFloats, Floats
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from fastsgd._threads import BLOCK_ENTRIES, CACHED_ENTRIES, blocks, map_threads
 from fastsgd._warnings import ignoring_overflow
 
@@ -106,12 +107,13 @@ def _in_blocks(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: Floa
 
 
 def probabilities(scores: AnyFloats, loss: int, is_multilabel: bool) -> AnyFloats:
-    if is_multilabel:
-        return probabilities(scores.ravel(), loss, False)[:, 1].reshape(scores.shape).copy()
-    n_models = 1 if scores.ndim == 1 else scores.shape[1]
-    n_classes = n_models + (n_models == 1)
-    out = empty(len(scores) * n_classes + COLUMNS_AT_ONCE)
-    arguments = loss, flat(scores), n_models, out
+    if loss == MODIFIED_HUBER or scores.ndim == 1 or is_multilabel:
+        own = (scores.clip(-1, 1) + 1) / 2 if loss == MODIFIED_HUBER else expit(scores)
+        if scores.ndim == 1 or is_multilabel:
+            return own if is_multilabel else np.array((1 - own, own)).T
+        own[np.einsum("ij->i", own) == 0] = 1.0
+        return np.divide(own, np.einsum("ij->i", own)[:, None], out=own)
+    out = empty(scores.size + 2 * padded(scores.shape[1]))
+    arguments = loss == SOFTMAX, flat(scores), scores.shape[1], out
     entry_point(fill_probabilities, None, *arguments)(*arguments)
-    result = ndarray((len(scores), n_classes), float, out)
-    return result if scores.itemsize == 8 else result.astype(FLOAT32)
+    return ndarray(scores.shape, float, out).astype(scores.dtype, copy=False)

@@ -44,11 +44,8 @@ class LossCurveDisplay:
 
     def plot(self, ax: Any = None, *, name: str | None = None, **line_options: Any) -> Self:
         """Draw on `ax`, or on a new figure. `line_options` go to matplotlib's `plot`."""
-        try:
-            from matplotlib import pyplot, ticker
-        except ImportError as error:
-            message = "Plotting needs matplotlib, which is in fastsgd's 'plot' extra."
-            raise ImportError(message) from error
+        from matplotlib import pyplot, ticker
+
         self.ax_ = pyplot.subplots(layout="constrained")[1] if ax is None else ax
         self.figure_ = self.ax_.figure
         self.score_ax_ = None

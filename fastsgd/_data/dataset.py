@@ -1,10 +1,9 @@
 """Checked training data, as something to take sums over."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +42,7 @@ class TargetMoments(NamedTuple):
     variance: float
 
 
-class Summable(ABC):
+class Summable(Protocol):
     """All that batch descent, the optimum and the safeguard need, so they run on Dask too."""
 
     n_rows: int
@@ -52,35 +51,30 @@ class Summable(ABC):
     row_entries: int
     dtype: np.dtype[np.floating]
     is_sparse: bool
-    is_worth_threads = False  # for whole solves. Dask has its own workers
+    is_worth_threads: bool = False  # for whole solves. Dask has its own workers
     names: Names = None
     classes: Labels | None = None  # the targets are then class numbers
     class_weights: Any = None  # a line for each target
     columns: Columns = ALL_COLUMNS  # of the caller's X, if the empty ones are left out
-    role = Role(0)
+    role: Role = Role(0)
     shared: dict[str, Any]  # sums that all views of the same rows have in common
     _target_moments: TargetMoments | None = None
 
-    @abstractmethod
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         """The sum of function(examples, selection, *arguments) over blocks of rows.
 
         `threaded` is false for a function that would gain nothing from threads.
         """
 
-    @abstractmethod
     def new_state(self) -> Any:
         """Three padded lines of zeros, with a number for each row, kept where the rows are."""
 
-    @abstractmethod
     def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
         """The sum of function(examples, selection, state, *arguments), which may write `state`."""
 
-    @abstractmethod
     def seen_as(self, role: Role) -> Self:
         """The same rows, with the targets of one model."""
 
-    @abstractmethod
     def fold(self, number: int) -> tuple[Self, Self]:
         """Rows to train on, and one of `FOLDS` parts to test on, with its share of every class."""
 
@@ -157,7 +151,7 @@ class Summable(ABC):
         """Of the columns. Values whose squares overflow raise FloatingPointError."""
         if "moments" not in self.shared:
             found = self.total(sums.column_moments)
-            if not math.isfinite(sums.inner(found.mean, found.mean) + found.largest_variance):
+            if not math.isfinite(sums.inner(found.mean, found.mean) + found.variance.max()):
                 raise FloatingPointError
             self.shared["moments"] = found
         return self.shared["moments"]
@@ -194,10 +188,7 @@ class Dataset(Summable):
         self.row_entries = rows.values.size // rows.n_rows + 1
         self.dtype, self.is_sparse = rows.values.dtype, isinstance(rows, SparseRows)
         self.selection, self.shared = Selection(ALL_ROWS, 0, self.n_rows), {}
-
-    @property
-    def is_worth_threads(self) -> bool:  # type: ignore[override]
-        return self.n_rows * self.row_cost > BLOCK_ENTRIES / 64
+        self.is_worth_threads = self.n_rows * self.row_cost > BLOCK_ENTRIES / 64
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         # A block's result may be as long as the weights, which has to be small beside the block.

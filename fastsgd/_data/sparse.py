@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple, read_only
 from fastsgd._kernels import layout
-from fastsgd._kernels.layout import Structure, has_duplicates, scan_structure
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.types import AnyFloats
@@ -18,12 +17,6 @@ Columns = NDArray[np.intp]
 
 ALL_COLUMNS: Columns = np.empty(0, np.intp)
 _FEWEST_TO_LEAVE_OUT = 4096
-_UNSORTED = Structure.unsorted.value
-_FAULTS = {
-    Structure.bad_pointers: "indptr must have {lines} + 1 values that start at 0 and never fall",
-    Structure.pointers_past_the_end: "indptr points past the end of indices or data",
-    Structure.bad_index: "an index is out of range [0, {length})",
-}
 
 
 def as_sparse_rows(X: Any, may_repeat: bool = False) -> SparseRows:
@@ -37,7 +30,8 @@ def as_sparse_rows(X: Any, may_repeat: bool = False) -> SparseRows:
         raise ValueError(f"{kind} data not supported in X.")
     values = flat(X.data, FLOAT32 if X.data.dtype == FLOAT32 else FLOAT64)
     rows, is_sorted = _checked_structure(X, values, *X.shape)
-    if not (is_sorted or may_repeat) and has_duplicates(rows, np.zeros(rows.n_columns, np.uint32)):
+    is_unsure = not (is_sorted or may_repeat)
+    if is_unsure and layout.has_duplicates(rows, np.zeros(rows.n_columns, np.uint32)):
         merged = as_table(rows).copy()
         merged.sum_duplicates()
         return as_sparse_rows(merged)
@@ -72,12 +66,13 @@ def _checked_structure(
     dtype = INT32 if indices.dtype == starts.dtype == INT32 else INT64
     indices, starts = flat(indices, dtype), flat(starts, dtype)
     rows = new_tuple(SparseRows, (values, indices, starts, n_lines, line_length))
-    structure = entry_point(scan_structure, rows.kind, rows)(rows)
-    if structure > _UNSORTED:
-        raise _malformed(X, _FAULTS[Structure(structure)].format(lines=n_lines, length=line_length))
+    structure = entry_point(layout.scan_structure, rows.kind, rows)(rows)
+    if structure == layout.MALFORMED:
+        fault = f"indptr must rise from 0 in {n_lines} steps, and stay within indices and data"
+        raise _malformed(X, f"{fault}; or an index is out of range [0, {line_length})")
     if not values.size == indices.size == (count := starts.item(-1)):
         rows = rows._replace(values=values[:count], columns=indices[:count])
-    return rows, structure != _UNSORTED
+    return rows, structure == layout.SORTED
 
 
 def check_structure(X: Any) -> None:

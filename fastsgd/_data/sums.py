@@ -180,14 +180,10 @@ def score_rows(
 
 
 def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
-    """A column for each of the `thetas`, of which only a few at a time are copied."""
-    n_rows, at_once = selection.stop - selection.start, _DENSE_BLOCK_ENTRIES // rows.n_columns + 1
-    parts = []
-    for first in range(0, len(thetas), at_once):
-        some = np.array([thetas[k] for k in range(first, min(first + at_once, len(thetas)))])
-        parts.append(np.empty((n_rows, len(some))))
-        score_rows(rows, selection, some[:, :-1].ravel(), some[:, -1].copy(), parts[-1].ravel())
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+    """A column for each of the `thetas`."""
+    lines, scores = np.asarray(thetas), np.empty((selection.stop - selection.start, len(thetas)))
+    score_rows(rows, selection, lines[:, :-1].ravel(), lines[:, -1].copy(), scores.ravel())
+    return scores
 
 
 def dense_blocks(
@@ -237,10 +233,6 @@ class Moments(NamedTuple):
     nonzeros: Any  # the weighted count of values other than zero
     mean: Floats
     variance: Floats  # exactly zero for a constant column
-
-    @property
-    def largest_variance(self) -> float:
-        return self.variance[self.variance.argmax()]  # quicker than max
 
     def __add__(self, other: Self) -> Self:  # type: ignore[override]
         if not (self.weight and other.weight):

@@ -1,7 +1,5 @@
 """Checking the caller's sparse matrices, and numbering the columns that they use."""
 
-from enum import IntEnum
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,12 +12,7 @@ from fastsgd._simd.vectors import count_bits
 Words = NDArray[np.uint64]
 
 
-class Structure(IntEnum):
-    sorted = 0
-    unsorted = 1
-    bad_pointers = 2
-    pointers_past_the_end = 3
-    bad_index = 4
+MALFORMED, SORTED, UNSORTED = range(3)
 
 
 @kernel
@@ -27,27 +20,25 @@ def scan_structure(rows: SparseRows) -> int:
     """Whether compressed rows, or columns, can be read. Nothing about them is trusted."""
     columns, starts = rows.columns, rows.starts
     if starts.size != rows.n_rows + 1 or item(starts, 0) != 0:
-        return Structure.bad_pointers.value
+        return MALFORMED
     falls = 0
     for row in range(rows.n_rows):
         falls += starts[np.uint64(row + 1)] < starts[np.uint64(row)]
     count = item(starts, rows.n_rows)
     if falls or count > min(columns.size, rows.values.size):
-        return Structure.bad_pointers.value if falls else Structure.pointers_past_the_end.value
-    if count == 0:
-        return Structure.sorted.value
-    lowest = highest = columns[0]
+        return MALFORMED
+    lowest = highest = columns[0] if count else columns.dtype.type(0)
     for entry in range(1, count):
         column = columns[np.uint64(entry)]
         lowest, highest = min(lowest, column), max(highest, column)
         falls += column <= columns[np.uint64(entry - 1)]
-    if lowest < 0 or highest >= rows.n_columns:
-        return Structure.bad_index.value
+    if count and (lowest < 0 or highest >= rows.n_columns):
+        return MALFORMED
     for row in range(1, rows.n_rows):
         first = item(starts, row)
         if 0 < first < item(starts, row + 1):
             falls -= item(columns, first) <= item(columns, first - 1)
-    return Structure.unsorted.value if falls else Structure.sorted.value
+    return UNSORTED if falls else SORTED
 
 
 @kernel

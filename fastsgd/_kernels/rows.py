@@ -9,7 +9,7 @@ from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
 from fastsgd._simd.loads import gather, item, load, load_up_to, prefetch, scatter, store
 from fastsgd._simd.runs import collapse, column_run, entry_run
 from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, width
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, usually, width
 
 _PREFETCH_BYTES, FARTHEST_PREFETCH = 4096, 48
 _CACHED_BYTES = 2**23
@@ -135,15 +135,18 @@ def squared_norm(rows: Rows, row: int) -> float:
 
 
 def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
-    run = column_run(lanes)
-    total = filled(run, lanes)
-    for column in range(0, rows.n_columns, width(run)):
-        left = rows.n_columns - column
-        x = load_up_to(rows.values, row * rows.n_columns + column, left, run)
+    run, first, column = column_run(lanes), row * rows.n_columns, 0
+    total = other = filled(run, lanes)  # two sums take turns, so that the additions overlap
+    while column + width(run) < rows.n_columns:
         prefetch(rows.values, ahead * rows.n_columns + column)
-        total += x * load_up_to(weights, column * width(lanes), left * width(lanes), total)
+        x = load(rows.values, first + column, run)
+        total, other = other, total + x * load(weights, column * width(lanes), total)
+        column = opaque(column + width(run))
+    prefetch(rows.values, ahead * rows.n_columns + column)
     prefetch(rows.values, ahead * rows.n_columns + padded(rows.n_columns) - 1)
-    return collapse(total, lanes)
+    left, like = rows.n_columns - column, filled(run, lanes)
+    own = load_up_to(weights, column * width(lanes), left * width(lanes), like)
+    return collapse(total + other + own * load_up_to(rows.values, first + column, left, run), lanes)
 
 
 @inline
@@ -174,10 +177,11 @@ dot = by_layout(_dense_dot, _sparse_dot)
 
 
 def _dense_add(rows: DenseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:
-    run = column_run(0.0)
-    for column in range(0, rows.n_columns, COLUMNS_AT_ONCE):
-        x = load_up_to(rows.values, row * rows.n_columns + column, rows.n_columns - column, run)
-        store(sums, column, load(sums, column, run) + factor * (x if is_signed else abs(x)))
+    run, (first, end) = column_run(0.0), extent(rows, row)
+    for at in range(first, end, COLUMNS_AT_ONCE):
+        is_whole = usually(at + COLUMNS_AT_ONCE <= end)
+        x = load(rows.values, at, run) if is_whole else load_up_to(rows.values, at, end - at, run)
+        store(sums, at - first, load(sums, at - first, run) + factor * (x if is_signed else abs(x)))
 
 
 def _sparse_add(rows: SparseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:

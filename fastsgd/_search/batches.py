@@ -68,9 +68,8 @@ def batches_of(estimator: Any, candidates: list[dict[str, Any]]) -> list[Batch]:
         step = final_step(template)
         size = len(members) if step._checked_parameters()["learning_rate"] == "auto" else LANES
         for first in range(0, len(members), size):
-            batches.append(
-                Batch(template, {at: shared[at] for at in members[first : first + size]})
-            )
+            numbers = {at: shared[at] for at in members[first : first + size]}
+            batches.append(Batch(template, numbers))
     return batches
 
 

@@ -55,6 +55,7 @@ class Newton:
         certificate, model, loss = self._certificate, self._model, self._objective.loss
         previous, span, failures = math.inf, loss.high - loss.low, 0
         is_quadratic = LOSSES[loss.code].is_quadratic
+        is_vast = self._theta.ndim > 1 and self._theta.size > WIDEST_FOR_HESSIAN
         roughest = _FINEST_STEP if is_quadratic else _ROUGHEST_STEP
         for _ in range(_MOST_STEPS):
             certificate.values.append(self._value)
@@ -77,9 +78,7 @@ class Newton:
                 if certificate.prove(model.state, self._theta + step, step, 1.0):
                     return
                 model.lower_ridge()
-                failures += (
-                    not certificate.dual and step.ndim > 1 and step.size > WIDEST_FOR_HESSIAN
-                )
+                failures += is_vast and not certificate.dual
                 if failures == _MOST_FAILURES:
                     return
             if 2 * (decrement + self._missed) < smoothing_gap > allowed / 2:  # it falls as mu²

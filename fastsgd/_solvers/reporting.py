@@ -15,11 +15,8 @@ def progress_bar(wanted: bool, total: float | None, unit: str) -> AbstractContex
     """A tqdm bar, or None."""
     if not wanted:
         return nullcontext()
-    try:
-        from tqdm.auto import tqdm
-    except ImportError as error:
-        message = "progress=True needs tqdm, which is in fastsgd's 'progress' extra."
-        raise ImportError(message) from error
+    from tqdm.auto import tqdm
+
     return tqdm(total=total, unit=unit)
 
 

@@ -11,14 +11,14 @@ from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_row
 from fastsgd._kernels.batch.products import Matrix
 from fastsgd._kernels.batch.scans import Selection, row_number
 from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.losses import SOFTMAX, loss_terms
+from fastsgd._kernels.losses import logistic_terms
 from fastsgd._kernels.rows import add_magnitudes, padded, prefetch_distance
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run, highest, ramp
-from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, opaque, where
+from fastsgd._simd.types import AnyFloats, Floats, Indices
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, where
 
 _FARTHEST = 200.0  # below the highest score; products of such probabilities are not subnormal
 
@@ -189,38 +189,13 @@ def softmax_curvatures(
         add_waiting_rows(waiting[pair], rows.n_columns + 1, hessians[pair])
 
 
-@inline
-def _probability(loss: int, score: Real) -> Real:
-    """That of the positive class at which `score` has the least expected loss."""
-    one = filled(score, 1.0)
-    own = loss_terms(loss, 0.0, one, score)[1]
-    other = loss_terms(loss, 0.0, -1.0 * one, score)[1]
-    return abs(other / (other - own))
-
-
 @kernel
-def fill_probabilities(loss: int, scores: Floats, n_models: int, out: Floats) -> None:
+def fill_probabilities(is_joint: bool, scores: Floats, n_classes: int, out: Floats) -> None:
     """Unless they are joint, each class's against the rest, scaled to add up to 1. `out` has a
-    vector to spare."""
-    if loss == SOFTMAX and n_models > 1:
-        for first in range(0, scores.size, n_models):
-            softmax(scores[first:], n_models, out[first:])
-        return
-    for first in range(0, scores.size, n_models):
-        if n_models == 1:
-            store(out, 2 * first, -item(scores, first))
-            store(out, 2 * first + 1, item(scores, first))
-            continue
-        top, at = _top(scores[first:], n_models), first
-        while at < first + n_models:  # raised alike, tiny odds keep their ratios
-            store(out, at, item(scores, at) - min(top + 40.0, 0.0))
-            at = opaque(at + 1)
-    for at in range(0, out.size - COLUMNS_AT_ONCE, COLUMNS_AT_ONCE):
-        store(out, at, _probability(loss, load(out, at, column_run(0.0))))
-    for first in range(0, scores.size if n_models > 1 else 0, n_models):
-        total, at = 0.0, first
-        while at < first + n_models:
-            total, at = total + item(out, at), opaque(at + 1)
-        while at > first:
-            at = opaque(at - 1)
-            store(out, at, item(out, at) / total if total else 1.0 / n_models)
+    vector and a padded line to spare."""
+    logs = out[scores.size + COLUMNS_AT_ONCE :]
+    for first in range(0, scores.size, n_classes):
+        for k in range(0, n_classes, COLUMNS_AT_ONCE):
+            z = load_up_to(scores, first + k, n_classes - k, column_run(0.0))
+            store(logs, k, z if is_joint else -logistic_terms(filled(z, 1.0), z)[0])
+        softmax(logs, n_classes, out[first:])
