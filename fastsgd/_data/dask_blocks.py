@@ -22,12 +22,12 @@ from dask.base import get_scheduler
 from fastsgd._data import features
 from fastsgd._data.dataset import Dataset, Summable, in_memory
 from fastsgd._data.features import Names, as_rows, check_shape, is_dask, require_finite
-from fastsgd._data.sums import Sum, added, as_dense_rows, targets_and_weights
+from fastsgd._data.sparse import as_table, densified
+from fastsgd._data.sums import Sum, added, targets_and_weights
 from fastsgd._data.targets import Labels, as_labels, check_length, distinct, require_y
 from fastsgd._data.views import cells_of
 from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.examples import Examples, Role
-from fastsgd._kernels.rows import SparseRows
 from fastsgd._simd.types import Floats
 from fastsgd._warnings import ignoring_overflow
 
@@ -48,8 +48,7 @@ def _partition_values(partition: Any, names: Names) -> Any:
         return np.empty(partition.shape, np.float32)
     rows = as_rows(partition)
     require_finite(rows, names)
-    rows = as_dense_rows(rows) if isinstance(rows, SparseRows) else rows
-    return rows.values.reshape(partition.shape)
+    return densified(as_table(rows))
 
 
 def _shuffles(tasks: Any) -> frozenset[str]:

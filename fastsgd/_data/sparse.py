@@ -29,9 +29,8 @@ def as_sparse_rows(X: Any, may_repeat: bool = False) -> SparseRows:
         kind = "Complex" if X.dtype.kind == "c" else "Non-numeric"
         raise ValueError(f"{kind} data not supported in X.")
     values = flat(X.data, FLOAT32 if X.data.dtype == FLOAT32 else FLOAT64)
-    rows, is_sorted = _checked_structure(X, values, *X.shape)
-    is_unsure = not (is_sorted or may_repeat)
-    if is_unsure and layout.has_duplicates(rows, np.zeros(rows.n_columns, np.uint32)):
+    rows = _checked_structure(X, values, *X.shape)
+    if not may_repeat and layout.has_duplicates(rows, np.zeros(rows.n_columns, np.uint32)):
         merged = as_table(rows).copy()
         merged.sum_duplicates()
         return as_sparse_rows(merged)
@@ -53,10 +52,8 @@ def _malformed(X: Any, fault: str) -> ValueError:
     return ValueError(f"X or coef_ is a malformed {X.format.upper()} matrix: {fault}.")
 
 
-def _checked_structure(
-    X: Any, values: AnyFloats, n_lines: int, line_length: int
-) -> tuple[SparseRows, bool]:
-    """The lines of a compressed matrix, and whether the indices of each rise."""
+def _checked_structure(X: Any, values: AnyFloats, n_lines: int, line_length: int) -> SparseRows:
+    """The lines of a compressed matrix."""
     indices, starts = X.indices, X.indptr
     are_integers = indices.dtype.kind in "iu" and starts.dtype.kind in "iu"
     if not (are_integers and indices.ndim == starts.ndim == 1):
@@ -66,13 +63,12 @@ def _checked_structure(
     dtype = INT32 if indices.dtype == starts.dtype == INT32 else INT64
     indices, starts = flat(indices, dtype), flat(starts, dtype)
     rows = new_tuple(SparseRows, (values, indices, starts, n_lines, line_length))
-    structure = entry_point(layout.scan_structure, rows.kind, rows)(rows)
-    if structure == layout.MALFORMED:
+    if not entry_point(layout.is_readable, rows.kind, rows)(rows):
         fault = f"indptr must rise from 0 in {n_lines} steps, and stay within indices and data"
         raise _malformed(X, f"{fault}; or an index is out of range [0, {line_length})")
     if not values.size == indices.size == (count := starts.item(-1)):
         rows = rows._replace(values=values[:count], columns=indices[:count])
-    return rows, structure == layout.SORTED
+    return rows
 
 
 def check_structure(X: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from fastsgd._data.sparse import as_table, densified
 from fastsgd._data.views import FLOAT64, new_tuple, read_only
 from fastsgd._kernels.batch import passes, scans
 from fastsgd._kernels.batch.products import Matrix
@@ -17,7 +18,7 @@ from fastsgd._kernels.rows import DenseRows, Rows, padded
 from fastsgd._simd.jit import entry_point
 from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import AnyFloats, Floats
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST
+from fastsgd._simd.vectors import WIDEST
 from fastsgd._threads import blocks
 
 _DENSE_BLOCK_ENTRIES = 2**17
@@ -189,15 +190,15 @@ def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
 def dense_blocks(
     rows: Rows, selection: Selection, centre: Floats
 ) -> Iterator[tuple[Selection, Floats]]:
-    """The rows [x - centre, 1] as float64, a small block at a time."""
-    width, shift = centre.size + 1, np.concatenate((-centre, (1.0,)))
+    """The rows [x - centre, 1] as float64, a small block at a time. They have to be consecutive."""
+    width, table = centre.size + 1, as_table(rows)
     # A block shorter than it is wide would spend its time on the result, not on the rows.
     block_entries = max(_DENSE_BLOCK_ENTRIES, min(4 * width * width, 2**23))
     for start, stop in blocks(selection.stop - selection.start, width, block_entries):
-        part = Selection(selection.row_numbers, selection.start + start, selection.start + stop)
-        block = np.empty((stop - start) * width + COLUMNS_AT_ONCE)
-        scans.copy_rows(rows, part, shift, block)
-        yield part, block[:-COLUMNS_AT_ONCE].reshape(-1, width)
+        part = selection._replace(start=selection.start + start, stop=selection.start + stop)
+        block = np.ones((stop - start, width))
+        np.subtract(densified(table[part.start : part.stop]), centre, out=block[:, :-1])
+        yield part, block
 
 
 def leave_out(
@@ -210,14 +211,6 @@ def leave_out(
         scores, slopes, curvatures = state.reshape(3, -1)[:, part.start : part.stop]
         scores += slopes * q / np.maximum(1 - curvatures * q, passes.ROUNDING)
     return 0
-
-
-def as_dense_rows(rows: Rows) -> DenseRows:
-    size = rows.n_rows * rows.n_columns
-    block = np.empty(size + COLUMNS_AT_ONCE)
-    everything = Selection(np.empty(0, np.uint32), 0, rows.n_rows)
-    scans.copy_rows(rows, everything, np.zeros(rows.n_columns), block)
-    return DenseRows(block[:size], rows.n_rows, rows.n_columns)
 
 
 def gram(examples: Examples, selection: Selection) -> Floats:

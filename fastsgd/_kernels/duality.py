@@ -32,7 +32,7 @@ class RowLoss(NamedTuple):
     # That moves no optimum, and keeps a wild target from drowning all other rows in rounding.
     floor: float = -math.inf
     ceiling: float = math.inf
-    excess: float = math.inf  # the most that a held-out row loses beyond the score `anchor`
+    excess: float = 0.0  # if any, the most that a held-out row loses beyond the score `anchor`
     anchor: float = 0.0
 
 
@@ -117,14 +117,6 @@ def exact_terms(loss: RowLoss, target: Real, score: Real) -> tuple[Real, Real, R
     if loss.code == LOG_LOSS:
         return logistic_terms(target, score)
     return tweedie_terms(filled(score, loss.parameter), target, score)
-
-
-@inline
-def capped(loss: RowLoss, target: Real, value: Real) -> Real:
-    if loss.excess == math.inf:
-        return value
-    cap = exact_terms(loss, target, filled(value, loss.anchor))[0] + loss.excess
-    return where(value < cap, value, cap)
 
 
 @inline

@@ -12,41 +12,29 @@ from fastsgd._simd.vectors import count_bits
 Words = NDArray[np.uint64]
 
 
-MALFORMED, SORTED, UNSORTED = range(3)
-
-
 @kernel
-def scan_structure(rows: SparseRows) -> int:
+def is_readable(rows: SparseRows) -> bool:
     """Whether compressed rows, or columns, can be read. Nothing about them is trusted."""
-    columns, starts = rows.columns, rows.starts
+    columns, starts, faults = rows.columns, rows.starts, 0
     if starts.size != rows.n_rows + 1 or item(starts, 0) != 0:
-        return MALFORMED
-    falls = 0
+        return False
     for row in range(rows.n_rows):
-        falls += starts[np.uint64(row + 1)] < starts[np.uint64(row)]
-    count = item(starts, rows.n_rows)
-    if falls or count > min(columns.size, rows.values.size):
-        return MALFORMED
-    lowest = highest = columns[0] if count else columns.dtype.type(0)
-    for entry in range(1, count):
-        column = columns[np.uint64(entry)]
-        lowest, highest = min(lowest, column), max(highest, column)
-        falls += column <= columns[np.uint64(entry - 1)]
-    if count and (lowest < 0 or highest >= rows.n_columns):
-        return MALFORMED
-    for row in range(1, rows.n_rows):
-        first = item(starts, row)
-        if 0 < first < item(starts, row + 1):
-            falls -= item(columns, first) <= item(columns, first - 1)
-    return UNSORTED if falls else SORTED
+        faults += item(starts, row + 1) < item(starts, row)
+    if faults or item(starts, rows.n_rows) > min(columns.size, rows.values.size):
+        return False
+    for entry in range(item(starts, rows.n_rows)):
+        faults += np.uint64(item(columns, entry)) >= np.uint64(rows.n_columns)
+    return not faults
 
 
 @kernel
 def has_duplicates(rows: SparseRows, last_seen: NDArray[np.uint32]) -> bool:
     """`last_seen` starts as zeros, one for each column."""
     for row in range(rows.n_rows):
-        first, end = extent(rows, row)
-        for entry in range(first, end):
+        (first, end), falls = extent(rows, row), 0
+        for entry in range(first + 1, end):
+            falls += item(rows.columns, entry) <= item(rows.columns, entry - 1)
+        for entry in range(first, end if falls else first):
             column = np.uint64(item(rows.columns, entry))
             if last_seen[column] == row + 1:
                 return True

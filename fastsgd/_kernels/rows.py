@@ -149,25 +149,14 @@ def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: AnyFloats, lanes:
     return collapse(total + other + own * load_up_to(rows.values, first + column, left, run), lanes)
 
 
-@inline
-def _products(rows: SparseRows, entry: int, end: int, weights: AnyFloats, lanes: Real) -> Real:
-    x = load_up_to(rows.values, entry, end - entry, entry_run(lanes))
-    return x * gather(weights, rows.columns, entry, filled(x, lanes), lanes)
-
-
 def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
     if ahead != row:
         prefetch_row(rows, ahead)
     (entry, end), run = extent(rows, row), entry_run(lanes)
     total = filled(run, lanes)
-    # Where rows are mostly longer than a vector, two at once spare most of them the loop.
-    if width(run) > 1 and max(entry + width(run), rows.n_rows * width(run)) < rows.values.size:
-        second = entry + width(run)
-        total = _products(rows, entry, end, weights, lanes)
-        total += _products(rows, second, end, weights, lanes)
-        entry = second + width(run)
     while entry < end:
-        total += _products(rows, entry, end, weights, lanes)
+        x = load_up_to(rows.values, entry, end - entry, run)
+        total += x * gather(weights, rows.columns, entry, filled(run, lanes), lanes)
         entry = opaque(entry + width(run))
     return collapse(total, lanes)
 

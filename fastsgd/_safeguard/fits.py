@@ -20,7 +20,7 @@ from fastsgd._safeguard.thresholds import Choices
 from fastsgd._solvers.held_out import HeldOut
 from fastsgd._solvers.models import Result, Run, assign, thetas_of
 from fastsgd._solvers.optimum import ROUGH, Problem, Solution
-from fastsgd._solvers.penalty import WIDEST_TO_STANDARDISE, choose, standardised
+from fastsgd._solvers.path import WIDEST_TO_STANDARDISE, choose, standardised
 from fastsgd._threads import map_threads
 
 
@@ -154,11 +154,11 @@ def _with_chosen_penalty(
         return None
     if not _falls_short(usual, rival, best, _tolerated(usual, best.value) if verdict else limit):
         return None
-    choice = choose(problem, held_out := HeldOut(problem))
-    needed = limits.CONVICTED * (_tolerated(usual, choice.loss) if verdict else limit)
-    if rival.unseen_loss(problem, held_out) - choice.loss <= needed * problem.scale:
+    alpha, loss, chosen, start = choose(problem, held_out := HeldOut(problem))
+    needed = limits.CONVICTED * (_tolerated(usual, loss) if verdict else limit)
+    if rival.unseen_loss(problem, held_out) - loss <= needed * problem.scale:
         return None
-    return Verdict(_optimum(choice.problem, choice.start), alpha=choice.alpha)
+    return Verdict(_optimum(chosen, start), alpha=alpha)
 
 
 def _at_unit_size(problem: Problem) -> Problem:

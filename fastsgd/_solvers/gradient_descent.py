@@ -1,12 +1,14 @@
-"""Batch gradient descent on the mean squared error, by the cheaper of two equivalent routes."""
+"""Batch gradient descent on the mean squared error, by the cheapest of three equivalent routes."""
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from fastsgd._data import sums
-from fastsgd._data.dataset import Summable
+from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.sparse import as_table
 from fastsgd._kernels.batch.matrices import relax
 from fastsgd._kernels.duality import row_loss
 from fastsgd._kernels.losses import SQUARED_ERROR
@@ -15,6 +17,7 @@ from fastsgd._kernels.rows import padded
 from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.models import Run
+from fastsgd._threads import BLOCK_ENTRIES, blocks
 
 _SLICE, _STEPS_AT_ONCE = 2**25, 2**14
 _SMALL_MATRIX_ENTRIES = 2**16
@@ -23,26 +26,34 @@ _TYPICAL_STEPS, _NARROW = 500, 48
 
 
 class Descent:
-    """With A = [X, 1], it steps on AᵀA or, if that does not pay, on X itself."""
+    """With A = [X, 1], it steps on AᵀA, on AAᵀ, or if neither pays, on X itself."""
 
     def __init__(self, data: Summable, eta: float, n_steps: int, epsilon: float) -> None:
         self._rate, self._n_steps, self._epsilon = 2 * eta / data.n_rows, n_steps, epsilon
         n_rows, n_columns, entries = data.n_rows, data.n_columns, data.n_rows * data.row_entries
-        side = n_columns + 1
+        self._on_residuals = n_rows < n_columns and isinstance(data, Dataset) and not data.is_sparse
+        side = n_rows if self._on_residuals else n_columns + 1
         cost_in_passes = side * n_rows * n_columns / (_PRODUCTS_PER_ENTRY_READ * entries)
         self._matrix: Floats | None = None
         is_small = side**2 <= max(entries, _SMALL_MATRIX_ENTRIES)
         if is_small and cost_in_passes < min(n_steps, _TYPICAL_STEPS):
-            # BLAS brings its own threads to all but narrow tables.
-            product = data.total(sums.gram, threaded=n_columns <= _NARROW)
+            if self._on_residuals:
+                product = _row_products(cast(Dataset, data))
+            else:  # BLAS brings its own threads to all but narrow tables
+                product = data.total(sums.gram, threaded=n_columns <= _NARROW)
             self._matrix = aligned_zeros(padded(side) ** 2)
             self._matrix.reshape(padded(side), -1)[:side, :side] = product
+        else:
+            self._on_residuals = False
 
     def run(
         self, part: Summable, advance: Callable[[int], object] | None = None
     ) -> tuple[Floats, Run]:
         """Descend on one target of the data."""
         error, start = _error_and_gradient(part, np.zeros(part.n_columns + 1))
+        if self._on_residuals:
+            assert isinstance(part, Dataset)
+            start = -sums.targets_and_weights(part.examples, part.selection)[0]
         vectors = aligned_zeros(3 * padded(start.size)).reshape(3, -1)
         vector, total, _ = vectors[:, : start.size]
         vector[:], tolerance = start, self._epsilon * part.n_rows
@@ -53,7 +64,8 @@ class Descent:
                 changes = self._step_on_rows(part, vector, total)
             else:
                 changes = np.empty(min(left, _STEPS_AT_ONCE, _SLICE // self._matrix.size + 1))
-                changes = changes[: relax(self._matrix, vectors, self._rate, tolerance, changes)]
+                arguments = self._matrix, vectors, self._on_residuals, self._rate, tolerance
+                changes = changes[: relax(*arguments, changes)]
             chunks.append(changes)
             left -= changes.size
             if advance:
@@ -65,6 +77,9 @@ class Descent:
             elif not left:
                 status = Status.out_of_epochs
 
+        if self._on_residuals:  # Aᵀ · total is the gradient at zero for the targets -total
+            other = Dataset(cast(Dataset, part).examples.rows, -total)
+            total = _error_and_gradient(other, np.zeros(part.n_columns + 1))[1]
         theta = -self._rate * total
         changes = np.concatenate(chunks)
         # On a quadratic, a loss that rises at all still does so at the end.
@@ -88,3 +103,12 @@ def _error_and_gradient(part: Summable, theta: Floats) -> tuple[float, Floats]:
     """The summed squared error, and Aᵀ(Aθ - y)."""
     found = part.total(sums.primal_sums, sums.NOTHING, row_loss(SQUARED_ERROR, 0.0), theta, True)
     return 2 * found.loss, found.gradient
+
+
+def _row_products(data: Dataset) -> Floats:
+    """AAᵀ, from a few columns at a time, since float32 has to be widened."""
+    X, products = as_table(data.examples.rows), np.ones((data.n_rows, data.n_rows))
+    for start, stop in blocks(data.n_columns, data.n_rows, max(BLOCK_ENTRIES, products.size)):
+        columns = X[:, start:stop].astype(np.float64, copy=False)
+        products += columns @ columns.T
+    return products

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 from fastsgd._data.dataset import ALL_ROWS, Summable
 from fastsgd._data.features import as_rows, require_finite
-from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table
-from fastsgd._data.sums import Moments, as_dense_rows
+from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, densified
+from fastsgd._data.sums import Moments
 from fastsgd._data.targets import require_finite_values
 from fastsgd._data.views import new_tuple
 from fastsgd._kernels.batch.scans import Selection
@@ -161,7 +161,7 @@ class OnlineLearner:
         rows, targets, weights = chunk
         order = permutation(rows.n_rows, seed) if rows.n_rows > 1 else ALL_ROWS
         if (type(rows) is DenseRows) != self._is_dense:
-            rows = as_dense_rows(rows) if self._is_dense else as_rows(sp.csr_array(as_table(rows)))
+            rows = as_rows((densified if self._is_dense else sp.csr_array)(as_table(rows)))
         examples = Examples(rows, targets, targets.size // rows.n_rows, weights)
         selection = new_tuple(Selection, (order, 0, order.size or rows.n_rows))
         if self._entry is None:

@@ -94,7 +94,8 @@ class SoftmaxObjective(Objective):
 
     def total(self, *arguments: Any) -> DualSums:
         check_cancelled()
-        return self.data.total(_Pass(self.loss.excess, self.data.class_weights, *arguments).sums)
+        cap = self.loss.excess or math.inf
+        return self.data.total(_Pass(cap, self.data.class_weights, *arguments).sums)
 
     def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
         """In place of a Hessian they have each class's mean of its flows in and out."""

@@ -174,9 +174,12 @@ def subtract_outer_product(matrix: Floats, size: int, factor: float, vector: Flo
 
 
 @kernel
-def relax(matrix: Floats, vectors: Floats, rate: float, tol: float, changes: Floats) -> int:
-    """Batch gradient descent on squared error, without X. With A = [1, X], the gradient
-    v = AᵀAθ - Aᵀy follows v ← v - rate · AᵀA v. θ follows from the sum of all the v.
+def relax(
+    matrix: Floats, vectors: Floats, is_residual: bool, rate: float, tol: float, changes: Floats
+) -> int:
+    """Batch gradient descent on squared error, without X. With A = [1, X], the gradient AᵀAθ - Aᵀy
+    and the residual Aθ - y both follow v ← v - rate · M v, where the matrix M is AᵀA for the one
+    and AAᵀ for the other. θ follows from the sum of all the v.
 
     It steps until `changes`, of the summed squared error, is full, or one is small or not finite.
     `vectors` holds v, the running sum, and scratch space, all padded. Returns the steps taken.
@@ -188,7 +191,7 @@ def relax(matrix: Floats, vectors: Floats, rate: float, tol: float, changes: Flo
         terms, at = column_run(0.0), 0
         while at < vector.size:
             old, move = load(vector, at, terms), rate * load(moves, at, terms)
-            terms -= rate * old * (2.0 * old - move)
+            terms -= (move if is_residual else rate * old) * (2.0 * old - move)
             store(total, at, load(total, at, terms) + old)
             store(vector, at, old - move)
             at = opaque(at + COLUMNS_AT_ONCE)

@@ -15,7 +15,7 @@ from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, maximum, minimum, opaque, where
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, minimum, opaque, where
 
 ROUNDING = 1e-12  # of the sum of its terms' magnitudes, for a sum over rows
 
@@ -156,7 +156,10 @@ def dual_sums(
             dual *= where(dual > 0.0, factors[0], factors[1])
             dual, tangent = dual_terms(loss, target, score, terms, dual)
             store(scratch, _SLOPES + at, weight * dual)
-            losses += weight * duality.capped(loss, target, terms[0])
+            cap = terms[0]
+            if loss.excess:
+                cap = exact_terms(loss, target, filled(cap, loss.anchor))[0] + loss.excess
+            losses += weight * where(terms[0] < cap, terms[0], cap)
             slopes += weight * terms[1]
             tangents += weight * tangent
             positives += weight * maximum(dual, 0.0)

@@ -76,16 +76,6 @@ def read_targets(
         store(weights, position - selection.start, weight)
 
 
-@kernel
-def copy_rows(rows: Rows, selection: Selection, shift: Floats, block: Floats) -> None:
-    """Write each row, plus `shift`, into the flat `block`, which has a vector to spare."""
-    distance = prefetch_distance(rows)
-    for position in range(selection.start, selection.stop):
-        layout.prefetch_row(rows, row_number(selection, position + distance))
-        line = block[(position - selection.start) * shift.size :]
-        copy_row(rows, row_number(selection, position), 1.0, shift, line)
-
-
 @inline
 def _add_deviation(sums: Floats, column: int, x: Real, weight: float) -> None:
     deviation, size = x - load(sums, column, x), sums.size // 4
