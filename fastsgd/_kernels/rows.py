@@ -136,17 +136,17 @@ def squared_norm(rows: Rows, row: int) -> float:
 
 def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
     run, first, column = column_run(lanes), row * rows.n_columns, 0
-    total = other = filled(run, lanes)  # two sums take turns, so that the additions overlap
+    total = like = filled(run, lanes)
     while column + width(run) < rows.n_columns:
         prefetch(rows.values, ahead * rows.n_columns + column)
         x = load(rows.values, first + column, run)
-        total, other = other, total + x * load(weights, column * width(lanes), total)
+        total += x * load(weights, column * width(lanes), like)
         column = opaque(column + width(run))
     prefetch(rows.values, ahead * rows.n_columns + column)
     prefetch(rows.values, ahead * rows.n_columns + padded(rows.n_columns) - 1)
-    left, like = rows.n_columns - column, filled(run, lanes)
+    left = rows.n_columns - column
     own = load_up_to(weights, column * width(lanes), left * width(lanes), like)
-    return collapse(total + other + own * load_up_to(rows.values, first + column, left, run), lanes)
+    return collapse(total + own * load_up_to(rows.values, first + column, left, run), lanes)
 
 
 def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:

@@ -105,7 +105,7 @@ def _optimum(problem: Problem, start: ThetaList | Solution | None = None) -> Sol
 def _better_model(
     problem: Problem, sample: Problem, candidate: Candidate, limit: float, known: float = 0.0
 ) -> Solution | None:
-    """The optimum, unless the sample shows that the candidate's shortfall is at most `limit`.
+    """The sample's rough optimum, unless that shows the candidate to be at most `limit` short.
     Its value on all rows may be `known`."""
     thetas, allowed = candidate.thetas, limit * problem.scale
     slack = (1 - limits.CONVICTED) * limit
@@ -124,11 +124,12 @@ def _better_model(
     ):
         return None
     gains = np.ones(1) if scores is None else accuracy_and_gini(sample.data, rough.thetas) - scores
-    return _optimum(problem, rough) if gains.max() > limits.RANKING_GAIN else None
+    return rough if gains.max() > limits.RANKING_GAIN else None
 
 
 def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict | None:
-    best = _better_model(problem, sample, plain, limits.SHORTFALL)
+    rough = _better_model(problem, sample, plain, limits.SHORTFALL)
+    best = rough and _optimum(problem, rough)
     if not (best and _falls_short(problem, plain, best, limits.SHORTFALL)):
         return None
     # Smaller weights cannot be the more overfitted.
@@ -152,13 +153,17 @@ def _with_chosen_penalty(
         limit, rival = _tolerated(usual, value), Candidate(verdict.solution.thetas)
     if not (best := _better_model(usual, usual.sample(), rival, limit, value)):
         return None
-    if not _falls_short(usual, rival, best, _tolerated(usual, best.value) if verdict else limit):
+    best = usual.solve(best, slack=(1 - limits.CONVICTED) * limit)
+    limit = _tolerated(usual, best.value) if verdict else limit
+    if not _falls_short(usual, rival, best, limit):
         return None
-    alpha, loss, chosen, start = choose(problem, held_out := HeldOut(problem))
-    needed = limits.CONVICTED * (_tolerated(usual, loss) if verdict else limit)
-    if rival.unseen_loss(problem, held_out) - loss <= needed * problem.scale:
-        return None
-    return Verdict(_optimum(chosen, start), alpha=alpha)
+    own = rival.unseen_loss(problem, held_out := HeldOut(problem, limit / 20))
+    needed = limits.CONVICTED * limit * problem.scale
+    if own - min(map(problem.mean_loss, (rival.thetas, best.thetas))) <= needed:
+        return None  # not even on the rows that they have seen is there so much to gain
+    alpha, loss, chosen, start = choose(problem, held_out)
+    needed = limits.CONVICTED * _tolerated(usual, loss) * problem.scale if verdict else needed
+    return Verdict(_optimum(chosen, start), alpha=alpha) if own - loss > needed else None
 
 
 def _at_unit_size(problem: Problem) -> Problem:

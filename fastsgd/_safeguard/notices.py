@@ -10,7 +10,7 @@ from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 
 REFITTED = "The model was refitted to the optimum of its objective"
-REPENALISED = 'The model was refitted with alpha="auto"'
+REPENALISED = 'The model was refitted with alpha="auto", whose choice is in alpha_'
 OFFSET = "The offset was moved, so that a share of nu of the rows lies outside"
 SWITCHED = "The stream goes on with steps that ignore the columns' scale"
 

@@ -15,7 +15,7 @@ from fastsgd._kernels.losses import LOSSES
 from fastsgd._safeguard.thresholds import UNSEEN_GAIN
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.held_out import HeldOut
-from fastsgd._solvers.optimum import Problem
+from fastsgd._solvers.optimum import ROUGH, Problem
 
 _OPTIMISM = 2.5  # times columns / spare rows; theory says 2 for least squares on tame rows
 _SIDES: Any = "left", "right"
@@ -40,8 +40,8 @@ def predicts_better(problem: Problem, best: ThetaList, plain: Candidate) -> bool
     spare_rows = data.target_moments.effective_rows * problem.balance - data.n_columns
     if gain * spare_rows > _OPTIMISM * data.n_columns * problem.scale or not problem.scale:
         return True  # fitting noise could not gain so much
-    held_out, needed = HeldOut(problem), UNSEEN_GAIN * problem.scale * (not plain.overshot)
-    return plain.unseen_loss(problem, held_out) - held_out.loss(problem) > needed
+    held_out, needed = HeldOut(problem, ROUGH), UNSEEN_GAIN * (not plain.overshot)
+    return plain.unseen_loss(problem, held_out) - held_out.loss(problem) > needed * problem.scale
 
 
 def is_rank_only(problem: Problem) -> bool:

@@ -10,7 +10,7 @@ from fastsgd._solvers.optimum import Problem, Solution
 from fastsgd._solvers.quadratic import QuadraticModel
 from fastsgd._threads import map_threads
 
-ENOUGH_FOR_ONE_SPLIT = 10_000  # effective rows
+ENOUGH_FOR_ONE_SPLIT, _ROUGHLY_ENOUGH = 10_000, 2500  # effective rows
 _TOLERANCE, _SLACK = 0.02, 1e-5  # of the solves
 # What a row may lose beyond a constant, so that a far-out one cannot decide: in constant's losses,
 # or for classes in the loss's own units.
@@ -18,15 +18,18 @@ _LARGEST_EXCESS = 20.0
 
 
 class HeldOut:
-    """Each call of `loss` starts from the `solutions` of the last, one for each split."""
+    """Each call of `loss` starts from the `solutions` of the last, one for each split. With
+    more `slack` for them, fewer held-out rows will do as well."""
 
-    def __init__(self, problem: Problem) -> None:
-        data, self.solutions = problem.data, list[Solution]()
+    def __init__(self, problem: Problem, slack: float = _SLACK) -> None:
+        data, self.solutions, self._effort = problem.data, list[Solution](), (_TOLERANCE, slack)
         share = min(problem.balance * data.n_models / data.n_targets, 1.0)
-        is_large = share * data.target_moments.effective_rows >= ENOUGH_FOR_ONE_SPLIT
+        enough = _ROUGHLY_ENOUGH if slack > _SLACK else ENOUGH_FOR_ONE_SPLIT
+        n_folds = min(int(enough / (share * data.target_moments.effective_rows + 1)) + 1, FOLDS)
         self._splits = [(problem, problem)]  # each row is left out in turn
-        if is_large or not problem.is_narrow or problem.objectives[0].origin.ndim > 1:
-            parts = map(data.fold, range(1 if is_large else FOLDS))
+        own = problem.objectives[0]  # one Newton step cannot undo a wild target's pull on a corner
+        if n_folds == 1 or not problem.is_narrow or own.origin.ndim > 1 or own.constant.left_out:
+            parts = map(data.fold, range(n_folds))
             self._splits = [(problem.on(a), problem.on(b)) for a, b in parts if a.n_rows * b.n_rows]
 
     def loss(self, penalised: Problem, rival: ThetaList = ()) -> float:
@@ -36,7 +39,7 @@ class HeldOut:
 
         def solve(k: int) -> Solution:
             problem = self._splits[k][0].changed(l1=own.l1, l2=own.l2, units=own.units)
-            return problem.solve(self.solutions[k] if self.solutions else None, _TOLERANCE, _SLACK)
+            return problem.solve(self.solutions[k] if self.solutions else None, *self._effort)
 
         self.solutions = [*map_threads(solve, range(len(self._splits)), penalised.threads)]
         for (train, test), found in zip(self._splits, self.solutions, strict=True):

@@ -143,13 +143,14 @@ def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> N
             certificate.offer(objective.origin, objective.value(objective.origin))
             certificate.is_stationary = True
     is_suited = len(objectives) > 1 or suits_ascent(objectives[0])
-    is_joint = certificates[0].theta.ndim > 1
+    origin = certificates[0].theta
+    is_joint, is_tall = origin.ndim > 1, origin.size < objectives[0].data.n_rows
     if is_suited and not all([each.is_complete for each in certificates]):
         for certificate, theta in zip(certificates, () if start is None else starts, strict=False):
             certificate.offer_start(theta, certificate.objective.mean_loss(theta))
         DualAscent(certificates).ascend()
         starts = [None] * len(starts)
-    elif start is None and is_joint and suits_ascent(objectives[0], _MOST_SHARING):
+    elif start is None and is_joint and is_tall and suits_ascent(objectives[0], _MOST_SHARING):
         starts = DualAscent(certificates).sketch()
     for certificate, objective, theta in zip(certificates, objectives, starts, strict=True):
         if not certificate.is_complete:

@@ -25,6 +25,7 @@ from fastsgd._solvers.optimum import Problem, Solution
 WIDEST_TO_STANDARDISE = 512
 _WILD = 10.0  # times the median of a column's variances in the folds
 _STEP, _LEAP, _LIGHTEST = 10**0.5, 1000.0, 1e-12  # of alpha
+_LEVEL = 0.01  # of the objective or its gain: a step that lowers it by less has changed little
 _LEAST_LEVERAGE = 1 / 30  # of the mean row. Fitting noise then costs under 1% of a constant's loss
 _FLAT, _TURNED = 1e-4, 0.3  # of a constant's loss; the second is over the root of the rows
 
@@ -77,8 +78,9 @@ def choose(problem: Problem, held_out: HeldOut) -> tuple[float, float, Problem, 
         if not loss >= least - flat:
             best, least, start = alpha, loss, held_out.solutions[0].thetas
         before, value = value, held_out.solutions[0].value
+        is_flat = 0 < before - value < _LEVEL * min(abs(value), problem.scale - value)
         # Nearly dependent columns may yet have something to give, under a far lighter penalty.
-        alpha /= _LEAP if problem.is_narrow and 0 < before - value < flat else _STEP
+        alpha /= _LEAP if problem.is_narrow and is_flat else _STEP
         is_level = not problem.is_narrow and alpha * _STEP**2.5 < best  # for two steps
         if loss > least + turn or abs(value) < flat or is_level:
             break

@@ -114,7 +114,7 @@ class QuadraticModel:
 
     def inverse(self, theta: Floats, mu: float) -> tuple[Floats, Floats]:
         """The centre, and the inverse of the objective's Hessian for the weights that are free."""
-        for _ in range(1 + (not self._key)):  # secants settle
+        for _ in range(1 if self._key else 2):  # a first expansion has secants for curvatures
             lower, own, _ = self._curvatures(self.expand(theta, Smoothing(mu, mu)))
         scales = (own + self._diagonal + self._ridge) ** -0.5
         scales[:-1] *= (theta[:-1] != 0) | (not self._l1.size)
