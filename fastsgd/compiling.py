@@ -71,6 +71,7 @@ def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:
 def _classify(X: AnyFloats | sp.csr_array, labels: np.ndarray) -> None:
     """Raw columns take the safeguard down all its paths."""
     for loss in "hinge", "softmax", "log_loss":
+        SGDClassifier(loss, penalty="l1", alpha=0.1, learning_rate="auto").fit(X, labels)
         SGDClassifier(loss, random_state=0).partial_fit(X, labels, [0, 1, 2])
         SGDClassifier(loss, learning_rate="auto").fit(X, labels)
         model = SGDClassifier(loss, random_state=0).fit(X, labels).partial_fit(X, labels)

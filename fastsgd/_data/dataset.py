@@ -14,7 +14,6 @@ from fastsgd._data import targets as checks
 from fastsgd._data.features import Names, as_rows, feature_names, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, occupied_columns
 from fastsgd._data.sums import NOTHING, Sum
-from fastsgd._data.targets import NO_WEIGHTS, Classes, Labels, as_labels, as_weights, distinct
 from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.duality import row_loss
 from fastsgd._kernels.examples import Examples, Role
@@ -53,7 +52,7 @@ class Summable(Protocol):
     is_sparse: bool
     is_worth_threads: bool = False  # for whole solves. Dask has its own workers
     names: Names = None
-    classes: Labels | None = None  # the targets are then class numbers
+    classes: checks.Labels | None = None  # the targets are then class numbers
     class_weights: Any = None  # a line for each target
     columns: Columns = ALL_COLUMNS  # of the caller's X, if the empty ones are left out
     role: Role = Role(0)
@@ -115,7 +114,7 @@ class Summable(Protocol):
         return self.of_target(role.first) if self.classes is None else self.seen_as(role)
 
     def set_classes(
-        self, classes: Labels, class_weight: ClassWeight, by_weight: bool = False
+        self, classes: checks.Labels, class_weight: ClassWeight, by_weight: bool = False
     ) -> Self:
         """Under "balanced" it counts the rows or, `by_weight`, their sample weights."""
         if classes.size < 2:
@@ -181,7 +180,7 @@ class Summable(Protocol):
 class Dataset(Summable):
     """Examples in memory, or a subset of them."""
 
-    def __init__(self, rows: Rows, targets: Floats, weights: Floats = NO_WEIGHTS) -> None:
+    def __init__(self, rows: Rows, targets: Floats, weights: Floats = checks.NO_WEIGHTS) -> None:
         self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
         self.n_targets = targets.size // rows.n_rows
         self.examples = Examples(rows, targets.ravel(), self.n_targets, weights)
@@ -281,7 +280,7 @@ def class_totals(examples: Examples, selection: Selection, size: int, by_weight:
 
 
 def in_memory(
-    X: Any, y: Any, sample_weight: Any, classes: Labels | bool, may_be_weightless: bool
+    X: Any, y: Any, sample_weight: Any, classes: checks.Labels | bool, may_be_weightless: bool
 ) -> Dataset:
     """`classes` are the labels, or say whether to find them in y."""
     rows, labels = as_rows(X), None
@@ -290,9 +289,9 @@ def in_memory(
     if classes is False:
         targets = checks.require_finite_values(checks.as_targets(y, rows.n_rows), "y")
     else:
-        y = as_labels(y, rows.n_rows)
-        labels = distinct(y) if classes is True else classes
-        targets = Classes(labels, y.ndim > 1).numbers(y, rows.n_rows)
-    data = Dataset(rows, targets, as_weights(sample_weight, rows.n_rows, may_be_weightless))
+        y = checks.as_labels(y, rows.n_rows)
+        labels = checks.distinct(y) if classes is True else classes
+        targets = checks.Classes(labels, y.ndim > 1).numbers(y, rows.n_rows)
+    data = Dataset(rows, targets, checks.as_weights(sample_weight, rows.n_rows, may_be_weightless))
     data.names, data.classes = names, labels
     return data

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple, read_only
+from fastsgd._data.views import FLOAT32, FLOAT64, INT32, INT64, flat, new_tuple
 from fastsgd._kernels import layout
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._simd.jit import entry_point
@@ -97,15 +97,12 @@ def occupied_columns(
     """
     if rows.n_columns < _FEWEST_TO_LEAVE_OUT or not isinstance(rows, SparseRows):
         return rows, ALL_COLUMNS
-    marks, dtype = np.zeros(rows.n_columns // 64 + 1, np.uint64), rows.columns.dtype
     # The first column is always kept, so that an empty result cannot be taken for all columns.
-    groups = read_only(np.append(also, 0).astype(dtype)), read_only(rows.columns)
-    for columns in groups:
-        layout.mark_columns(columns, marks)
+    columns = np.concatenate((rows.columns, also, (0,)), dtype=rows.columns.dtype)
+    layout.mark_columns(columns, marks := np.zeros(rows.n_columns // 64 + 1, np.uint64))
     so_far = (counts := np.bitwise_count(marks)).cumsum(dtype=np.uint64)
     if so_far[-1] > rows.n_columns // 2:
         return rows, ALL_COLUMNS
-    distinct, before = np.empty(so_far[-1], np.intp), so_far - counts
-    for columns in groups:
-        layout.rank_columns(columns, marks, before, ranks := np.empty_like(columns), distinct)
+    layout.rank_columns(columns, marks, so_far - counts, distinct := np.empty(so_far[-1], np.intp))
+    ranks = columns[: rows.columns.size]
     return rows._replace(columns=ranks, n_columns=distinct.size + spare), distinct

@@ -51,11 +51,11 @@ def mark_columns(columns: Indices, marks: Words) -> None:
 
 
 @kernel
-def rank_columns(columns: Indices, marks: Words, at: Words, ranks: Indices, out: Indices) -> None:
-    """Number each column by the marked ones below it, and list those in `out`. `at` counts the
-    marks in earlier words."""
+def rank_columns(columns: Indices, marks: Words, at: Words, out: Indices) -> None:
+    """Replace each column by the count of marked ones below it, and list those in `out`. `at`
+    counts the marks in earlier words."""
     for entry in range(columns.size):
         column = item(columns, entry)
         word, below = np.uint64(column >> 6), np.uint64((1 << (column & 63)) - 1)
         rank = at[word] + count_bits(marks[word] & below)
-        ranks[np.uint64(entry)], out[rank] = rank, column
+        columns[np.uint64(entry)], out[rank] = rank, column

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
-from fastsgd._data.sums import ThetaList, inner
+from fastsgd._data.sums import ThetaList, inner, predictions, quantile, targets_and_weights
 from fastsgd._kernels.examples import Role
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.models import Status
 from fastsgd._safeguard import notices
 from fastsgd._safeguard import thresholds as limits
 from fastsgd._safeguard.quality import Candidate, accuracy_and_gini, is_rank_only, predicts_better
-from fastsgd._safeguard.thresholds import Choices
 from fastsgd._solvers.held_out import HeldOut
 from fastsgd._solvers.models import Result, Run, assign, thetas_of
 from fastsgd._solvers.optimum import ROUGH, Problem, Solution
@@ -37,7 +35,7 @@ def hopeless_loss(data: Summable) -> float:
     return limits.HOPELESS_LOSS * (mean_square + math.sqrt(mean_square)) or math.inf
 
 
-def guard(result: Result, choices: Choices) -> None:
+def guard(result: Result, choices: limits.Choices) -> None:
     """Replace, with one warning, the models that need it. Their runs then say so."""
     data, _, _, runs, plan = result
     n_jobs = plan.n_jobs if data.is_worth_threads else 1
@@ -49,7 +47,7 @@ def guard(result: Result, choices: Choices) -> None:
         notices.warn_of_rescue(data, blew_up, remedy, has_auto)
 
 
-def _guard_group(result: Result, choices: Choices, roles: Sequence[Role]) -> None:
+def _guard_group(result: Result, choices: limits.Choices, roles: Sequence[Role]) -> None:
     data, settings, models, runs, plan = result
     own = runs[roles[0].model : roles[-1].model + 1]
     # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
@@ -70,13 +68,13 @@ def _guard_group(result: Result, choices: Choices, roles: Sequence[Role]) -> Non
         raise notices.overflow_error(own) from None
 
 
-def is_finished(runs: Sequence[Run], choices: Choices) -> bool:
+def is_finished(runs: Sequence[Run], choices: limits.Choices) -> bool:
     """Whether the library, not the caller, said that it was enough."""
     return choices.has_default_steps or any(run.status == Status.converged for run in runs)
 
 
 def _review(
-    problem: Problem, plain: Candidate, runs: Sequence[Run], choices: Choices
+    problem: Problem, plain: Candidate, runs: Sequence[Run], choices: limits.Choices
 ) -> Verdict | None:
     """None leaves the runs alone. Overflowing data raises FloatingPointError."""
     sample, loss = problem, LOSSES[problem.objectives[0].loss.code]
@@ -224,7 +222,7 @@ def _squared_size(thetas: ThetaList) -> float:
     return sum(inner(theta[:-1], theta[:-1]) for theta in thetas)
 
 
-def guard_offset(result: Result, choices: Choices) -> None:
+def guard_offset(result: Result, choices: limits.Choices) -> None:
     """The rule for a one-class fit, whose offset moves too slowly for raw columns. Whatever the
     weights, the best offset is the one that leaves `nu` of the rows outside."""
     data, settings, models, runs, _ = result
@@ -232,8 +230,8 @@ def guard_offset(result: Result, choices: Choices) -> None:
         return
     assert isinstance(data, Dataset)
     nu, (theta,) = settings.intercept_cost, thetas_of(models, data.roles, data.columns)
-    margins = sums.predictions(data.examples.rows, data.selection, theta[None]).ravel()
-    weights = sums.targets_and_weights(data.examples, data.selection)[1]
+    margins = predictions(data.examples.rows, data.selection, theta[None]).ravel()
+    weights = targets_and_weights(data.examples, data.selection)[1]
 
     def miss(boundary: float) -> float:
         return abs(weights.sum(where=margins < boundary) / weights.sum() - nu)
@@ -242,7 +240,7 @@ def guard_offset(result: Result, choices: Choices) -> None:
     if (plain_miss := miss(1.0)) <= tolerated:
         return
     # Equal rows go in or out together; the boundary keeps clear of them, so rounding cannot matter.
-    middle = sums.quantile(margins, weights, nu)
+    middle = quantile(margins, weights, nu)
     neighbours = (
         margins.max(where=margins < middle, initial=middle - abs(middle) - 1),
         margins.min(where=margins > middle, initial=middle + abs(middle) + 1),

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsgd._data import sums
 from fastsgd._data.dataset import Summable
-from fastsgd._data.sums import ThetaList
+from fastsgd._data.sums import ThetaList, inner, predictions, targets_and_weights
 from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import LOSSES
@@ -61,8 +60,8 @@ def _counts(
     examples: Examples, selection: Selection, thetas: ThetaList, class_weights: Floats
 ) -> Floats:
     """Two lines: the weight of correct rows and each model's lead in pairs, over their totals."""
-    scores = sums.predictions(examples.rows, selection, thetas)
-    classes, weights = sums.targets_and_weights(examples, selection)
+    scores = predictions(examples.rows, selection, thetas)
+    classes, weights = targets_and_weights(examples, selection)
     weights *= class_weights[examples.role.first, classes.astype(np.intp)]
     predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
     pairs = [(weights[predicted == classes].sum(), weights.sum())]
@@ -71,6 +70,6 @@ def _counts(
         others = np.append(0.0, np.where(is_positive, 0.0, weights)[ranking].cumsum())
         ranked, chosen = own[ranking], ranking[is_positive[ranking]]
         below, up_to = (others[ranked.searchsorted(own[chosen], side)] for side in _SIDES)
-        lead = sums.inner(weights[chosen], below + up_to - others[-1])
+        lead = inner(weights[chosen], below + up_to - others[-1])
         pairs.append((lead, weights[chosen].sum() * others[-1]))
     return np.array(pairs).T

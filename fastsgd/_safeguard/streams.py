@@ -19,12 +19,11 @@ from fastsgd._kernels.online.newton import LARGEST_SQUARES
 from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._kernels.shuffle import permutation
 from fastsgd._safeguard import thresholds as limits
-from fastsgd._safeguard.thresholds import Choices
 from fastsgd._simd.types import Floats, Records
 from fastsgd._solvers.online import Chunk, OnlineSums
 
 
-def guarded(settings: Settings, choices: Choices, has_classes: bool) -> Settings:
+def guarded(settings: Settings, choices: limits.Choices, has_classes: bool) -> Settings:
     """The plain settings, with the limits at which its loop withholds a call."""
     blown_up = limits.BLOWN_UP_CLASSES if has_classes else limits.BLOWN_UP
     return settings._replace(
@@ -35,7 +34,7 @@ def guarded(settings: Settings, choices: Choices, has_classes: bool) -> Settings
     )
 
 
-def online_settings(settings: Settings, choices: Choices) -> Settings:
+def online_settings(settings: Settings, choices: limits.Choices) -> Settings:
     """Defaults presume data of unit size, so only what the caller chose carries over."""
     follows_schedule = not choices.has_default_steps and settings.average_from == math.inf
     l2 = settings.l2 * (not choices.has_default_alpha)

@@ -30,7 +30,7 @@ WIDEST_FOR_HESSIAN = 2048
 _CONSTANT = "Hessian"
 _RIDGE, _EXACT = 1e-13, 1e-7
 FIRST_BUDGET, _MOST_PRODUCTS = 16, 1024  # passes
-_SWEEPS_BEFORE_CHOLESKY, _MOST_SWEEPS = 64, 256
+_FEW_SWEEPS, _MOST_SWEEPS = 64, 256  # after the first, Cholesky's method is the quicker
 # A pass costs as much as reading so many more entries, and reading one so many multiplications.
 _PASS_ENTRIES, _MULTIPLICATIONS = 100_000, 6
 
@@ -163,7 +163,7 @@ class QuadraticModel:
             if self._l1.size and theta.ndim == 1 and (self.is_exact or is_sparse):
                 parts = 1 / (own + diagonal), diagonal, self._padded_shift[: theta.size]
                 terms = np.array((theta, gradient, self._l1, *parts))
-                step, fall, is_done = self._by_coordinates(lower, terms, effort[0])
+                step, fall, is_done = self._by_coordinates(lower, terms, accuracy)
             if not is_done:
                 hessian, start = self._hessian(lower, own, diagonal), (theta, step, fall)
                 step, is_done = conjugate_gradients(hessian, start, gradient, self._l1, effort)
@@ -183,17 +183,18 @@ class QuadraticModel:
         """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
         Hessian, or else on those sparse columns whose weights could move."""
         data, (theta, gradient, l1, inverse, _, c) = cast(Dataset, self._data), terms
-        step, free, most = np.zeros_like(theta), np.arange(theta.size), _SWEEPS_BEFORE_CHOLESKY
+        step, free, effort = np.zeros_like(theta), np.arange(theta.size), (accuracy**2, _FEW_SWEEPS)
         if self.is_exact:
             lines, c[:] = as_rows(symmetric(lower)), 0.0
         else:
-            free, most = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[:-1]), _MOST_SWEEPS
+            free = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[:-1])
+            effort = accuracy / 3, _MOST_SWEEPS
             weights = sums.targets_and_weights(data.examples, data.selection)[1]
             weights *= self.state.reshape(3, -1)[2, : data.n_rows]
             lines, c[:] = data.transposed(free, np.sqrt(weights)), c * math.sqrt(weights.sum())
             step[-1] = -gradient[-1] * inverse[-1]  # centred columns leave it alone
         buffers = np.zeros(free.size), np.zeros(padded(lines.n_columns))
-        found = descend_by_coordinates(lines, (*terms.take(free, 1),), *buffers, accuracy, most)
+        found = descend_by_coordinates(lines, (*terms.take(free, 1),), *buffers, *effort)
         step[free] = buffers[0]
         return step, *found
 

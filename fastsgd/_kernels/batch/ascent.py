@@ -5,7 +5,6 @@ step gives one row the u that are best for the dual objectives, with a model in 
 """
 
 from fastsgd._kernels.batch import products
-from fastsgd._kernels.batch.products import Matrix
 from fastsgd._kernels.batch.scans import Selection, row_number
 from fastsgd._kernels.batch.softmax import softmax
 from fastsgd._kernels.duality import RowLoss, proximal_slope, smoothed
@@ -62,7 +61,7 @@ def ascend(
     line: AnyFloats,
     duals: AnyFloats,
     gaps: Floats,
-    matrix: Matrix,
+    matrix: products.Matrix,
 ) -> None:
     """Visit these positions of the selection, and note each one's gap as it was met. `duals` have a
     line for each row, and a vector to spare."""

@@ -8,7 +8,6 @@ latest primal pass. Outputs that are empty are left out.
 from fastsgd._kernels import duality
 from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_row
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, row_number
-from fastsgd._kernels.duality import RowLoss, Smoothing, dual_terms, exact_terms, smoothed
 from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.rows import add_magnitudes, add_row, dot, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
@@ -63,16 +62,16 @@ def primal_sums(
     examples: Examples,
     selection: Selection,
     state: Floats,
-    loss: RowLoss,
+    loss: duality.RowLoss,
     theta: Floats,
-    smoothing: Smoothing,
+    smoothing: duality.Smoothing,
     threshold: float,
     shift: Floats,
     scratch: Floats,
     gradient: Floats,
     hessian: Floats,
 ) -> tuple[float, ...]:
-    """The sums of `PrimalSums`, for a smoothed loss. `theta` may be an intercept alone.
+    """The sums of `PrimalSums`, for a duality.smoothed loss. `theta` may be an intercept alone.
 
     The padded Hessian is that of [row, 0] + `shift`. `sample_row` explains `threshold`.
     """
@@ -84,12 +83,12 @@ def primal_sums(
         count, at = _read(examples, selection, first, theta, scratch), 0
         while at < count:
             target, weight, score = _noted(scratch, at)
-            exact, slope, curvature = exact_terms(loss, target, score)
+            exact, slope, curvature = duality.exact_terms(loss, target, score)
             value = previous_value = tangent = exact
             if previous_mu:
-                previous_value = smoothed(loss, target, score, previous_mu)[0]
+                previous_value = duality.smoothed(loss, target, score, previous_mu)[0]
             if mu:
-                value, slope, tangent = smoothed(loss, target, score, mu)
+                value, slope, tangent = duality.smoothed(loss, target, score, mu)
             if size:
                 if loss.is_piecewise:
                     old_score, old_slope, old_curvature = _stored(state, first + at)
@@ -131,7 +130,7 @@ def dual_sums(
     examples: Examples,
     selection: Selection,
     state: Floats,
-    loss: RowLoss,
+    loss: duality.RowLoss,
     step: Floats,
     factors: Floats,
     scratch: Floats,
@@ -149,16 +148,16 @@ def dual_sums(
             target, weight, change = _noted(scratch, at)
             score, slope, curvature = _stored(state, first + at)
             score += change
-            terms = exact_terms(loss, target, score)
+            terms = duality.exact_terms(loss, target, score)
             dual = slope + curvature * change
             dual = where(abs(dual) > ROUNDING * abs(slope), dual, 0.0)
-            dual = dual_terms(loss, target, score, terms, dual)[0]
+            dual = duality.dual_terms(loss, target, score, terms, dual)[0]
             dual *= where(dual > 0.0, factors[0], factors[1])
-            dual, tangent = dual_terms(loss, target, score, terms, dual)
+            dual, tangent = duality.dual_terms(loss, target, score, terms, dual)
             store(scratch, _SLOPES + at, weight * dual)
             cap = terms[0]
             if loss.excess:
-                cap = exact_terms(loss, target, filled(cap, loss.anchor))[0] + loss.excess
+                cap = duality.exact_terms(loss, target, filled(cap, loss.anchor))[0] + loss.excess
             losses += weight * where(terms[0] < cap, terms[0], cap)
             slopes += weight * terms[1]
             tangents += weight * tangent
