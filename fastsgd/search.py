@@ -145,7 +145,10 @@ class SGDSearchCV(GridSearchCV):
                 arguments = train, test, seeds[fold], self.return_train_score
                 for candidate, model in batches.train_batch(batch, *arguments):
                     with scoring:
-                        own[candidate] = self._try(model, scorer, train, test)
+                        fitted, score = time.perf_counter(), _score(scorer, model, *test)
+                        seconds = time.perf_counter() - fitted
+                        seen = _score(scorer, model, *train) if self.return_train_score else None
+                    own[candidate] = Trial(0.0, seconds, score, seen, model.rescued_)
             scored = sum([trial.score_time for trial in own.values()])
             seconds = (time.perf_counter() - started - scored) / len(own)
             return {at: trial._replace(fit_time=seconds) for at, trial in own.items()}
@@ -169,12 +172,6 @@ class SGDSearchCV(GridSearchCV):
         if isinstance(scoring, dict):
             return {name: check_scoring(self.estimator, each) for name, each in scoring.items()}
         return check_scoring(self.estimator, scoring)
-
-    def _try(self, model: Any, scorer: Any, train: list[Any], test: list[Any]) -> Trial:
-        started, test_score = time.perf_counter(), _score(scorer, model, *test)
-        seconds = time.perf_counter() - started
-        train_score = _score(scorer, model, *train) if self.return_train_score else None
-        return Trial(0.0, seconds, test_score, train_score, model.rescued_)
 
     def _conclude(
         self, candidates: list[Parameters], trials: list[list[Trial]], X: Any, y: Any, weights: Any

@@ -23,7 +23,7 @@ def is_readable(rows: SparseRows) -> bool:
     if faults or item(starts, rows.n_rows) > min(columns.size, rows.values.size):
         return False
     for entry in range(item(starts, rows.n_rows)):
-        faults += np.uint64(item(columns, entry)) >= np.uint64(rows.n_columns)
+        faults += (item(columns, entry) < 0) | (item(columns, entry) >= rows.n_columns)
     return not faults
 
 

@@ -12,7 +12,6 @@ from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, usually, width
 
 _PREFETCH_BYTES, FARTHEST_PREFETCH = 4096, 48
-_CACHED_BYTES = 2**23
 _SHORT_ROW = 24  # entries
 
 
@@ -79,15 +78,7 @@ extent = by_layout(
 @inline
 def prefetch_distance(rows: Rows) -> int:
     row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
-    if row_bytes > _PREFETCH_BYTES and is_cached(rows):
-        return 0  # they are near already, and would only crowd the first cache
     return min(_PREFETCH_BYTES // (row_bytes + 1) + 4, FARTHEST_PREFETCH)
-
-
-@inline
-def is_cached(rows: Rows) -> bool:
-    """Such rows need no prefetching if they are read in order."""
-    return rows.values.size * rows.values.itemsize < _CACHED_BYTES
 
 
 @inline

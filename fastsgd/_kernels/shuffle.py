@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsgd._kernels.sgd.state import Pass
-from fastsgd._simd.jit import inline, kernel_with_gil
+from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import call_for_uint32, item
 from fastsgd._simd.vectors import opaque
 
@@ -81,8 +81,7 @@ def epoch_order(orders: Orders, n_rows: int, state: Pass) -> tuple[int, int]:
     return HEADER + 2 * n_rows, state.n_visits
 
 
-@kernel_with_gil
-def draw_permutations(orders: RowNumbers, next_uint32: int, generator_state: int) -> None:
+def _draw_permutations(orders: RowNumbers, next_uint32: int, generator_state: int) -> None:
     """NumPy's `permutation(n)` for each line, through a bit generator's C interface.
 
     It is backward Fisher-Yates on masked draws. A rejected draw swaps a row with itself: no branch.
@@ -100,7 +99,7 @@ def draw_permutations(orders: RowNumbers, next_uint32: int, generator_state: int
                 last -= drawn <= last
 
 
-_permute_now = kernel_with_gil(_permute)
+draw_permutations, _permute_now = kernel(_draw_permutations, nogil=False), kernel(_permute)
 
 
 def permutation(n_rows: int, seed: int) -> RowNumbers:

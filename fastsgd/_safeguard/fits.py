@@ -90,7 +90,7 @@ def _review(
         if is_excusable and not is_finished(runs, choices) and _beats_constant(sample, plain):
             return None
         verdict = _replacement(problem, sample, plain)
-    if not (choices.has_default_alpha and problem.scale and problem.objectives[0].is_penalised):
+    if not (choices.has_default_alpha and problem.scale):
         return verdict
     return _with_chosen_penalty(problem, sample, plain, verdict) or verdict
 

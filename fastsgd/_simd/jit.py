@@ -23,7 +23,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 Class = TypeVar("Class", bound=type)
 
 
-def _compiled(function: Function, nogil: bool) -> Function:
+def kernel(function: Function, nogil: bool = True) -> Function:
+    """Make a function that Python calls: compiled on first use, cached, and free of the GIL."""
     dispatcher = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
     dispatcher._cache = _CachePerSignature(function)
     dispatcher.compile = partial(_without_collections, dispatcher.compile)
@@ -39,15 +40,6 @@ def _without_collections(compile_for: Callable[[Any], object], signature: Any) -
     finally:
         if was_enabled:
             gc.enable()
-
-
-def kernel(function: Function) -> Function:
-    """Make a function that Python calls: compiled on first use, cached, and free of the GIL."""
-    return _compiled(function, nogil=True)
-
-
-def kernel_with_gil(function: Function) -> Function:
-    return _compiled(function, nogil=False)
 
 
 def inline(function: Function) -> Function:

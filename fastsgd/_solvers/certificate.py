@@ -136,7 +136,7 @@ class Certificate:
     def _passes_first_order_test(self, sums: DualSums, theta: Floats, needed: float) -> bool:
         """Only where no bound can be had: the dual variables are as good as feasible."""
         objective, data = self.objective, self.objective.data
-        if objective.is_penalised and objective.is_convex:
+        if (objective.l1 or objective.l2) and objective.is_convex:
             return False
         coef, l1 = theta[..., :-1], data.n_rows * objective.l1 * objective.units
         gradient = sums.gradient + data.n_rows * objective.l2 * objective.units**2 * coef

@@ -64,7 +64,7 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     is_smooth = objective.l2 and n_classes == 1 and not LOSSES[objective.loss.code].has_corner
     if is_smooth or hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
-    return objective.is_penalised
+    return bool(objective.l2 or objective.l1)
 
 
 class DualAscent:

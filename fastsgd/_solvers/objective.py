@@ -77,10 +77,6 @@ class Objective(NamedTuple):
         return -self.constant.left_out / self.data.n_rows
 
     @property
-    def is_penalised(self) -> bool:
-        return bool(self.l1 or self.l2)
-
-    @property
     def is_convex(self) -> bool:
         return not (LOSSES[self.loss.code].has_log_link and self.loss.parameter > 2)
 

@@ -36,7 +36,7 @@ def standardised(problem: Problem, units: Floats | float, alpha: float) -> Probl
     slope, curvature = constant.slope, constant.curvature / min(LOSSES[own.loss.code].curvature, 2)
     if problem.data.classes is not None:
         slope = curvature = problem.data.moments.weight / problem.data.n_rows
-    alpha /= own.l1 + own.l2
+    alpha /= own.l1 + own.l2 or 1.0
     return problem.changed(l1=alpha * own.l1 * slope, l2=alpha * own.l2 * curvature, units=units)
 
 
@@ -67,7 +67,8 @@ def _heaviest(unit: Problem) -> float:
 
 def choose(problem: Problem, held_out: HeldOut) -> tuple[float, float, Problem, Any]:
     """The alpha with the least loss on unseen rows, that loss, its problem, and a start for it."""
-    if not (problem.objectives[0].is_penalised and problem.scale and problem.data.n_rows > 1):
+    own = problem.objectives[0]
+    if not (own.l1 + own.l2 and problem.scale and problem.data.n_rows > 1):
         return 0.0, 0.0, problem, None
     units, flat, value = _units(problem.data), _FLAT * problem.scale, math.inf
     turn = _TURNED * problem.scale / math.sqrt(problem.data.n_rows)

@@ -52,14 +52,14 @@ def predict_rows(
 ) -> float:
     """Fill the flat `out` with each selected row's scores under the flat `coefs`. Returns 0 if all
     are finite."""
-    (row_numbers, start, stop), zero_if_finite = selection, 0.0
-    distance = 0 if layout.is_cached(rows) and not row_numbers.size else prefetch_distance(rows)
+    (_, start, stop), zero_if_finite = selection, 0.0
+    distance = prefetch_distance(rows)
     for first in range(start, stop, ROWS_AT_ONCE):
         for model in range(intercepts.size):
             coef, intercept = coefs[model * rows.n_columns :], item(intercepts, model)
             for position in range(first, min(first + ROWS_AT_ONCE, stop)):
                 row = row_number(selection, position)
-                ahead = row_number(selection, position + distance) if distance else row
+                ahead = row_number(selection, position + distance)
                 score = layout.dot(rows, row, ahead, coef, 0.0) + intercept
                 store(out, (position - start) * intercepts.size + model, score)
                 zero_if_finite += 0.0 * score
