@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array, check_random_state, check_X_y
 
@@ -18,7 +19,7 @@ def _design(X: Any, y: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     return np.hstack([np.ones((len(X), 1)), X]), y
 
 
-class LinearRegression:
+class LinearRegression(RegressorMixin):
     def _keep(self, theta: NDArray[np.float64]) -> Self:
         self.intercept_, self.coef_ = theta[0], theta[1:]
         return self
@@ -83,7 +84,3 @@ class LinearRegression:
         if not hasattr(self, "coef_"):
             raise NotFittedError("This LinearRegression instance is not fitted yet.")
         return check_array(X) @ self.coef_ + self.intercept_
-
-    def score(self, X: Any, y: Any) -> float:
-        X, y = check_X_y(X, y, y_numeric=True)
-        return float(1 - np.mean((y - self.predict(X)) ** 2) / np.var(y))

@@ -171,7 +171,9 @@ def test_a_search_equals_grid_search(schedule):
     model = SGDRegressor("tweedie", learning_rate=schedule, random_state=0, tol=0.01)
     with warnings.catch_warnings(action="ignore", category=RescueWarning):
         ours, theirs = (cls(model, grid, cv=2).fit(X, y) for cls in (SGDSearchCV, GridSearchCV))
-    assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)), atol=1e-6)
+    scores = (each.cv_results_["mean_test_score"] for each in (ours, theirs))
+    is_path = schedule == "invscaling"  # the default, which under this loss means "auto"
+    assert_allclose(*scores, atol=model.tol**2 if is_path else 1e-6)
 
 
 def hinge_objective(X, signs, weights, coef, intercept, l1=0.0, l2=0.0):

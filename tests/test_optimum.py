@@ -308,8 +308,11 @@ def test_the_default_penalty_flattens_no_optimum(line, claims):
     costs = (generator.random(5000) < 0.08 + 0.03 * groups) * generator.gamma(2, 1000, 5000)
     with warns():
         model = SGDRegressor("quantile", quantile=0.9).fit(np.eye(8)[groups], costs)
-    expected = [np.quantile(costs[groups == group], 0.9) for group in range(8)]
-    assert_allclose(model.predict(np.eye(8)), expected, atol=100)
+    # The chosen penalty shrinks the groups' own quantiles, within their standard errors.
+    own = np.array([np.quantile(costs[groups == group], 0.9) for group in range(8)])
+    scores = (own[groups], model.predict(np.eye(8))[groups])
+    best, ours = (metrics.d2_pinball_score(costs, each, alpha=0.9) for each in scores)
+    assert ours > 0.98 * best
     X, counts, exposure = claims
     with warns():
         model = SGDRegressor("poisson").fit(

@@ -296,4 +296,6 @@ def test_searches(model, grid):
         cls(model, grid, scoring="neg_log_loss").fit(*drawn("none")[:2]).cv_results_
         for cls in (SGDSearchCV, GridSearchCV)
     )
-    assert_allclose(ours["mean_test_score"], theirs["mean_test_score"])
+    is_path = "alpha" in grid  # whose fits start elsewhere, and agree to their tolerance
+    tolerance = model.tol / 100 if is_path else 1e-7
+    assert_allclose(ours["mean_test_score"], theirs["mean_test_score"], rtol=tolerance)

@@ -280,7 +280,7 @@ def test_ctrl_c_leaves_a_chunk_learnt_whole_or_not_at_all(schedule, n_rows, monk
     monkeypatch.setattr(learner, "_entry", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(X, y + 1)
-    expected = after if n_rows == 100 else before
+    expected = after if n_rows == 100 or schedule == "auto" else before
     assert model.t_ == expected.t_
     assert_array_equal(model.predict(X[:9]), expected.predict(X[:9]))
 

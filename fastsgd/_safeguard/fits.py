@@ -78,9 +78,8 @@ def _review(
 ) -> Verdict | None:
     """None leaves the runs alone. Overflowing data raises FloatingPointError."""
     sample, loss = problem, LOSSES[problem.objectives[0].loss.code]
-    verdict: Verdict | None
     if runs[0].certificate:
-        verdict = Verdict(Solution.of(runs), False)
+        verdict: Verdict | None = Verdict(Solution.of(runs), False)
     elif any([run.is_ruined for run in runs]):
         verdict = Verdict(_optimum(problem))
     else:
@@ -131,8 +130,8 @@ def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict
     if not (best and _falls_short(problem, plain, best, limits.SHORTFALL)):
         return None
     # Smaller weights cannot be the more overfitted.
-    is_safe = _squared_size(best.thetas) <= _squared_size(plain.thetas)
-    is_better = is_safe or predicts_better(problem, best.thetas, plain)
+    new, old = (sum(inner(t[:-1], t[:-1]) for t in each.thetas) for each in (best, plain))
+    is_better = new <= old or predicts_better(problem, best.thetas, plain)
     return Verdict(best) if is_better else None
 
 
@@ -216,10 +215,6 @@ def _falls_short(problem: Problem, candidate: Candidate, best: Solution, limit: 
         return True
     new, old = (accuracy_and_gini(problem.data, each.thetas) for each in (best, candidate))
     return bool((new - old).max() > limits.RANKING_GAIN)
-
-
-def _squared_size(thetas: ThetaList) -> float:
-    return sum(inner(theta[:-1], theta[:-1]) for theta in thetas)
 
 
 def guard_offset(result: Result, choices: limits.Choices) -> None:

@@ -1,11 +1,10 @@
 """The one owner of compile options and of the disk cache."""
 
-import gc
 import hashlib
 import types
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,19 +26,7 @@ def kernel(function: Function, nogil: bool = True) -> Function:
     """Make a function that Python calls: compiled on first use, cached, and free of the GIL."""
     dispatcher = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
     dispatcher._cache = _CachePerSignature(function)
-    dispatcher.compile = partial(_without_collections, dispatcher.compile)
     return dispatcher
-
-
-def _without_collections(compile_for: Callable[[Any], object], signature: Any) -> object:
-    """Compiling makes many objects and little garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return compile_for(signature)
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def inline(function: Function) -> Function:

@@ -35,7 +35,7 @@ class HeldOut:
     def loss(self, penalised: Problem, rival: ThetaList = ()) -> float:
         """The mean loss under its penalty. A `rival`, which has seen all rows, is taken to do as
         much worse than that on unseen rows as it does on seen ones."""
-        own, loss, n_rows = penalised.objectives[0], 0.0, 0
+        own, loss = penalised.objectives[0], 0.0
 
         def solve(k: int) -> Solution:
             problem = self._splits[k][0].changed(l1=own.l1, l2=own.l2, units=own.units)
@@ -45,8 +45,7 @@ class HeldOut:
         for (train, test), found in zip(self._splits, self.solutions, strict=True):
             lag = train.mean_loss(rival) - train.mean_loss(found.thetas) if len(rival) else 0.0
             loss += sum(map(_summed, found.certificates, test.objectives)) + lag * test.data.n_rows
-            n_rows += test.data.n_rows
-        return loss / (n_rows or 1)
+        return loss / (sum([test.data.n_rows for _, test in self._splits]) or 1)
 
 
 def _summed(certificate: Certificate, test: Objective) -> float:
