@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 
 import fastsgd
 from benchmarks import tables
-from benchmarks.real import penalty, tasks
+from benchmarks.penalty import choice
+from benchmarks.real import tasks
 from fastsgd import SGDClassifier, SGDRegressor, SGDSearchCV
 from fastsgd._data.reading import read
 from fastsgd._kernels.losses import CODES
@@ -146,11 +147,11 @@ def test_alpha_refers_to_standardised_data(kind):
 
 @pytest.mark.parametrize("name", ["ISLR/Hitters", "ISLR/OJ", "modeldata/meats", "AER/CPS1988"])
 def test_real_tasks_are_near_a_tuned_pipeline(name):
-    lines = [line for task in tasks.tasks_of(name) for line in penalty.records(task)]
+    lines = [line for task in tasks.tasks_of(name) for line in choice.records(task)]
     if name == "modeldata/meats":  # it has too few rows for the recipe
-        lines = [*penalty.records(tasks.Task(name, "raw", *tables.real("meats"), False))]
+        lines = [*choice.records(tasks.Task(name, "raw", *tables.real("meats"), False))]
     for line in lines:
-        assert line["fastsgd quality"] > line["tuned quality"] - penalty.NEAR, line
+        assert line["fastsgd quality"] > line["tuned quality"] - choice.NEAR, line
 
 
 @pytest.mark.parametrize("n_rows", [400, 40_000])
@@ -162,6 +163,8 @@ def test_flaws_do_not_spoil_the_choice(flaw, n_rows):
     y, model = signal + 0.3 * generator.standard_normal(len(X)), SGDRegressor("quantile")
     if flaw == "collinear":  # the signal is all in a difference
         X[:, 0], model = X[:, 1] + 1e-4 * signal, SGDRegressor()
+    elif flaw == "noise":
+        model = SGDRegressor()
     elif flaw in ("wild cell", "rare class"):
         y, model = y > (2.0 if flaw == "rare class" else 0.0), SGDClassifier("log_loss")
     if flaw == "wild cell":

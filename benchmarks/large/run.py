@@ -104,9 +104,10 @@ def _results(words, missing):
         for title, line in _lines(source, train, test, titles):
             yield title, "{}, {:,} x {:,}".format(name, *train[0].shape), line
     with threadpool_limits(1):
-        for name, X, y in races.small_tables() if words in "Softmax on small tables" else ():
+        for name, X, y in races.small_tables():
             name = "{}, {:,} x {:,}".format(name, *X.shape)
-            yield "Softmax on small tables", name, races.softmax(X, y, 1 / len(y))
+            if words in f"Softmax on small tables: {name}":
+                yield "Softmax on small tables", name, races.softmax(X, y, 1 / len(y))
 
 
 def main(folder, words):

@@ -55,14 +55,14 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     """Many models that share its passes are quicker even than cheap Hessians of their own."""
     data, n_classes = objective.data, np.size(objective.constant.intercept)
     is_narrow = hessian_rows(data, FIRST_BUDGET / 2, n_classes) == math.inf
+    is_smooth = n_classes == 1 and not LOSSES[objective.loss.code].has_corner
     suits_newton = (is_narrow and n_models < _MANY_MODELS) or not isinstance(data, Dataset)
-    if suits_newton or (objective.l1 and data.is_sparse and n_classes == 1):  # by coordinates
+    if suits_newton or (is_smooth and objective.l1 and data.is_sparse):  # by coordinates
         return False
     is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
     if is_unfit or not 0 < _unit_l2(objective) < math.inf:
         return False
-    is_smooth = objective.l2 and n_classes == 1 and not LOSSES[objective.loss.code].has_corner
-    if is_smooth or hessian_rows(data, FIRST_BUDGET):
+    if (is_smooth and objective.l2) or hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
     return bool(objective.l2 or objective.l1)
 

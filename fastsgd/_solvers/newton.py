@@ -33,8 +33,8 @@ class Newton:
     def __init__(self, certificate: Certificate, start: Floats | None) -> None:
         self._certificate, self._objective = certificate, certificate.objective
         kind = SoftmaxModel if certificate.theta.ndim > 1 else QuadraticModel
-        self._model = kind(self._objective, start is not None)
-        self._n_rows = self._objective.data.n_rows
+        self._model, data = kind(self._objective, start is not None), self._objective.data
+        self._n_rows, self._weight = data.n_rows, data.moments.weight / data.n_rows
         # The gain that a failed step was to bring. It damps the next ones, as in a trust region.
         self._missed = 0.0
         if start is not None:
@@ -46,7 +46,8 @@ class Newton:
 
     def _move_to(self, theta: Floats, mu: float) -> None:
         damping = self._model.damping = self._missed * self._n_rows / theta.shape[-1]
-        self._sums = self._model.expand(theta, Smoothing(mu, self._certificate.mu, damping))
+        smoothing = Smoothing(mu, self._certificate.mu, damping / self._weight)
+        self._sums = self._model.expand(theta, smoothing)
         self._theta, self._penalty = theta, self._objective.penalty(theta)
         self._value = self._sums.loss / self._n_rows + self._penalty
 
@@ -60,7 +61,7 @@ class Newton:
         for _ in range(_MOST_STEPS):
             certificate.values.append(self._value)
             allowed, mu = certificate.allowed_gap(self._value), certificate.mu
-            room = max(self._value - certificate.bound, allowed) + mu * span * span
+            room = max(self._value - certificate.bound, allowed) + mu * span * span * self._weight
             # The forcing term of an inexact Newton method (Dembo and Steihaug, 1983).
             accuracy = math.sqrt(math.sqrt(previous / self._objective.constant.value))
             accuracy, is_exact = min(max(accuracy, _FINEST_STEP), roughest), model.is_exact
@@ -107,7 +108,6 @@ class Newton:
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
         # Softmax takes its Hessian only for the next step.
         is_expanded = step.ndim > 1 or (self._model.is_exact and not self._missed)
-        loss = self._objective.loss
         for _ in range(_MOST_BACKTRACKS):
             trial = start + length * step
             if is_expanded:
@@ -121,9 +121,9 @@ class Newton:
                 return True
             # How far the objective and its slope have risen above the first tangent:
             height, steepening = rise / length + decrement, 0.0
-            if not LOSSES[loss.code].has_log_link:
+            if not LOSSES[self._objective.loss.code].has_log_link:
                 self._missed = max(self._missed, min(decrement, gap))
-            if loss.is_piecewise and (mu == certificate.mu or not is_expanded):
+            if self._objective.loss.is_piecewise and (mu == certificate.mu or not is_expanded):
                 steepening = self._model.slope(trial, sums, step) / n_rows + decrement
             length *= _shortening(decrement, height, steepening)
             mu, is_expanded = certificate.mu, False

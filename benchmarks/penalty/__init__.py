@@ -1,0 +1,1 @@
+"""Searches over alpha, L1 fits, and `alpha="auto"`."""
