@@ -145,6 +145,7 @@ def test_alpha_refers_to_standardised_data(kind):
     assert_allclose(model.coef_ * X.std(0) / y.std(), peer.fit(scale(X), scale(y)).coef_, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:Liblinear")
 @pytest.mark.parametrize("name", ["ISLR/Hitters", "ISLR/OJ", "modeldata/meats", "AER/CPS1988"])
 def test_real_tasks_are_near_a_tuned_pipeline(name):
     lines = [line for task in tasks.tasks_of(name) for line in choice.records(task)]

@@ -15,9 +15,9 @@ from benchmarks.penalty import choice, races
 from benchmarks.real import tasks
 
 SEARCHES = """\
-20 alphas on 5 folds, and a refit, on one thread. The peers are `ElasticNetCV`, `LogisticRegressionCV`
-and glum, at their default tolerances. Tables are standardised, and texts are TF-IDF. Scores are those
-of the refitted model on its own rows: R², accuracy or D²."""
+20 alphas on 5 folds, and a refit, on one thread. The peers are `ElasticNetCV`,
+`LogisticRegressionCV` and glum, at their default tolerances. Tables are standardised, and texts are
+TF-IDF. Scores are those of the refitted model on its own rows: R², accuracy or D²."""
 FITS = """\
 One fit at a hundredth of the alpha that leaves no weight, on one thread. The peers are `Lasso` or
 liblinear, and skglm if it is installed, each at the loosest tolerance that comes within 0.1% of our
@@ -27,8 +27,8 @@ On the raw tables and the texts of [real data](real-data.md), by its measure of 
 The peer has a scaler and the same loss, and is tuned on that measure by cross-validation. A fit
 is near if it is at most {choice.NEAR} below the peer's."""
 LARGE = """\
-Softmax, on every core. The peer is a scaler and `LogisticRegression`, with the best of four values of
-C on a fifth of the rows. One fit is fastsgd's under the chosen penalty."""
+Softmax, on every core. The peer is a scaler and `LogisticRegression`, with the best of four values
+of C on a fifth of the rows. One fit is fastsgd's under the chosen penalty."""
 
 
 def _races(words):

@@ -10,7 +10,7 @@ from fastsgd._solvers.optimum import Problem, Solution
 from fastsgd._solvers.quadratic import QuadraticModel
 from fastsgd._threads import map_threads
 
-ENOUGH_FOR_ONE_SPLIT, _ROUGHLY_ENOUGH = 10_000, 2500  # effective rows
+ENOUGH_FOR_ONE_SPLIT, _ROWS_BY_SLACK = 10_000, 12.5  # effective rows; those times a slack
 _TOLERANCE, _SLACK = 0.02, 1e-5  # of the solves
 # What a row may lose beyond a constant, so that a far-out one cannot decide: in constant's losses,
 # or for classes in the loss's own units.
@@ -18,13 +18,13 @@ _LARGEST_EXCESS = 20.0
 
 
 class HeldOut:
-    """Each call of `loss` starts from the `solutions` of the last, one for each split. With
-    more `slack` for them, fewer held-out rows will do as well."""
+    """Each call of `loss` starts from the `solutions` of the last, one for each split. A `slack`
+    is a difference in loss that need not be seen, and so sets how many rows are held out."""
 
-    def __init__(self, problem: Problem, slack: float = _SLACK) -> None:
-        data, self.solutions, self._effort = problem.data, list[Solution](), (_TOLERANCE, slack)
+    def __init__(self, problem: Problem, slack: float = 0.0) -> None:
+        data, self.solutions, self._slack = problem.data, list[Solution](), slack or _SLACK
         share = min(problem.balance * data.n_models / data.n_targets, 1.0)
-        enough = _ROUGHLY_ENOUGH if slack > _SLACK else ENOUGH_FOR_ONE_SPLIT
+        enough = _ROWS_BY_SLACK / slack if slack else ENOUGH_FOR_ONE_SPLIT
         n_folds = min(int(enough / (share * data.target_moments.effective_rows + 1)) + 1, FOLDS)
         self._splits = [(problem, problem)]  # each row is left out in turn
         own = problem.objectives[0]  # one Newton step cannot undo a wild target's pull on a corner
@@ -35,11 +35,11 @@ class HeldOut:
     def loss(self, penalised: Problem, rival: ThetaList = ()) -> float:
         """The mean loss under its penalty. A `rival`, which has seen all rows, is taken to do as
         much worse than that on unseen rows as it does on seen ones."""
-        own, loss = penalised.objectives[0], 0.0
+        own, loss, effort = penalised.objectives[0], 0.0, (_TOLERANCE, self._slack)
 
         def solve(k: int) -> Solution:
             problem = self._splits[k][0].changed(l1=own.l1, l2=own.l2, units=own.units)
-            return problem.solve(self.solutions[k] if self.solutions else None, *self._effort)
+            return problem.solve(self.solutions[k] if self.solutions else None, *effort)
 
         self.solutions = [*map_threads(solve, range(len(self._splits)), penalised.threads)]
         for (train, test), found in zip(self._splits, self.solutions, strict=True):

@@ -183,7 +183,7 @@ class QuadraticModel:
         """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
         Hessian, or else on those sparse columns whose weights could move."""
         data, (theta, gradient, l1, inverse, _, c) = cast(Dataset, self._data), terms
-        step, free, effort = np.zeros_like(theta), np.arange(theta.size), (accuracy**2, _FEW_SWEEPS)
+        step, free, effort = np.zeros_like(theta), np.arange(theta.size), (accuracy**4, _FEW_SWEEPS)
         if self.is_exact:
             lines, c[:] = as_rows(symmetric(lower)), 0.0
         else:
