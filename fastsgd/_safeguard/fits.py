@@ -165,9 +165,9 @@ def _with_chosen_penalty(
 
 def _at_unit_size(problem: Problem) -> Problem:
     """The default penalty is made for standardised columns, and for long rows of unit length."""
-    variance = problem.data.moments.variance
-    if variance.size > WIDEST_TO_STANDARDISE or variance.max() < limits.EVEN_SHARE * variance.sum():
-        return standardised(problem, math.sqrt(variance.sum()) or 1.0, limits.DEFAULT_ALPHA)
+    variance, total = problem.data.moments.variance, problem.data.moments.variance.sum()
+    if variance.size > WIDEST_TO_STANDARDISE or variance.max() < min(limits.EVEN_SHARE * total, 1):
+        return standardised(problem, math.sqrt(total) or 1.0, limits.DEFAULT_ALPHA)
     return standardised(problem, np.sqrt(np.where(variance, variance, 1.0)), limits.DEFAULT_ALPHA)
 
 

@@ -20,7 +20,7 @@ FLATTENED = 0.2
 
 DEFAULT_ALPHA = 1e-4
 EVEN_SHARE = 0.02
-"""Rows with no column above this share of their variance are judged by their length, like text."""
+"""Rows of small columns, none above this share of their variance, are judged by their length."""
 ODD_UNITS = 0.01
 """A sound plain fit's default penalty is in doubt if at unit size it is this much lighter."""
 
