@@ -65,13 +65,13 @@ def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:
         spread = np.random.default_rng(0).permutation(_WIDE)[: X.nnz].astype(X.indices.dtype)
         wide = sp.csr_array((X.data, spread, X.indptr), (len(y), _WIDE))
     yield partial(_classify, 1000 * wide, np.digitize(y[: wide.shape[0]], [-1, 1]))
-    yield partial(SGDRegressor("poisson").fit, wide, np.abs(y[: wide.shape[0]]))
+    yield partial(SGDRegressor("poisson").fit, wide, counts := np.abs(y[: wide.shape[0]]))
+    yield lambda: SGDRegressor(penalty="l1", alpha="auto").fit(wide, counts).fit(X, y)
 
 
 def _classify(X: AnyFloats | sp.csr_array, labels: np.ndarray) -> None:
     """Raw columns take the safeguard down all its paths."""
     for loss in "hinge", "softmax", "log_loss":
-        SGDClassifier(loss, penalty="l1", alpha=0.1, learning_rate="auto").fit(X, labels)
         SGDClassifier(loss, random_state=0).partial_fit(X, labels, [0, 1, 2])
         SGDClassifier(loss, learning_rate="auto").fit(X, labels)
         model = SGDClassifier(loss, random_state=0).fit(X, labels).partial_fit(X, labels)

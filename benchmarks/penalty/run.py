@@ -65,7 +65,8 @@ def _choices(words):
 
 def main(folder, words):
     warnings.simplefilter("ignore")
-    fastsgd.precompile(progress=False)
+    fastsgd.precompile(["float64"], progress=False)
+    fastsgd.precompile(["float32"], sparse=False, progress=False)
     text, last = report.heading("Choosing the penalty", " --penalty"), ""
     for results in _races(words), _choices(words):
         for title, method, lines in results:
