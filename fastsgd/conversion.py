@@ -32,7 +32,7 @@ _THEIRS = {cls: vars(linear_model)[cls.__name__] for cls in _OURS}
 _EXPORTERS = "eli5", "mlflow", "skl2onnx", "skops"
 _PENALTIES = {"quantile": "l1", "tweedie": "l2", "poisson": "l2", "gamma": "l2"}
 _BY_LOSS = {loss: getattr(linear_model, f"{loss.title()}Regressor") for loss in _PENALTIES}
-_ONLY_OURS = {"alpha": "auto", "learning_rate": "auto", "eta0": 0}
+_ONLY_OURS = {"learning_rate": "auto", "eta0": 0}
 _FITTED = "coef_", "intercept_", "offset_", "classes_", "t_", "n_iter_"
 _INPUT = "n_features_in_", "feature_names_in_"
 
@@ -149,8 +149,8 @@ def _as_theirs(model: Any) -> Any:
     has_targets = isinstance(model, SGDRegressor) and np.size(vars(model).get("intercept_", 0)) > 1
     if has_targets or getattr(model, "multilabel_", False):
         return _as_separate_models(model, has_targets)
-    if "alpha_" in vars(model) and model.alpha == "auto":
-        model = copy.copy(model).set_params(alpha=model.alpha_)
+    if vars(model).get("alpha") == "auto":
+        model = copy.copy(model).set_params(alpha=vars(model).get("alpha_", SGDRegressor.alpha))
     if isinstance(model, SGDClassifier) and model.loss == "softmax":
         model = _as_logistic_regression(model)
     if getattr(model, "loss", None) in _BY_LOSS:

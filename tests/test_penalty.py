@@ -239,6 +239,8 @@ def test_it_takes_no_draws_and_survives_storage_and_conversion():
         model = SGDRegressor(loss, alpha="auto").fit(X, y)
         for twin in pickle.loads(pickle.dumps(model)), fastsgd.to_sklearn(model):
             assert_allclose(twin.predict(X), model.predict(X))
+    both = SGDRegressor("poisson", alpha="auto").fit(X, np.c_[y, y[::-1]])
+    assert_allclose(fastsgd.to_sklearn(both).predict(X), both.predict(X))
     assert np.random.get_state()[2] == state[1]
     assert not hasattr(model.set_params(alpha=1.0).fit(X, y), "alpha_")
 

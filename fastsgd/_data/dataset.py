@@ -56,7 +56,7 @@ class Summable(Protocol):
     class_weights: Any = None  # a line for each target
     columns: Columns = ALL_COLUMNS  # of the caller's X, if the empty ones are left out
     role: Role = Role(0)
-    shared: dict[str, Any]  # sums that all views of the same rows have in common
+    shared: dict[object, Any]  # sums that all views of the same rows have in common
     _target_moments: TargetMoments | None = None
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:

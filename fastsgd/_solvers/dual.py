@@ -54,7 +54,7 @@ def _unit_l2(objective: Objective) -> float:
 def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     """Many models that share its passes are quicker even than cheap Hessians of their own."""
     data, n_classes = objective.data, np.size(objective.constant.intercept)
-    is_narrow = hessian_rows(data, FIRST_BUDGET / 2, n_classes) == math.inf
+    is_narrow = hessian_rows(data, FIRST_BUDGET / (1 if objective.l1 else 2), n_classes) == math.inf
     is_smooth = n_classes == 1 and not LOSSES[objective.loss.code].has_corner
     suits_newton = (is_narrow and n_models < _MANY_MODELS) or not isinstance(data, Dataset)
     if suits_newton or (is_smooth and objective.l1 and data.is_sparse):  # by coordinates

@@ -27,7 +27,7 @@ from fastsgd._solvers.objective import Objective
 from fastsgd._threads import check_cancelled
 
 WIDEST_FOR_HESSIAN = 2048
-_CONSTANT = "Hessian"
+_MOST_KEPT = 16  # models' Hessians
 _RIDGE, _EXACT = 1e-13, 1e-7
 FIRST_BUDGET, _MOST_PRODUCTS = 16, 1024  # passes
 _FEW_SWEEPS, _MOST_SWEEPS = 64, 256  # after the first, Cholesky's method is the quicker
@@ -79,8 +79,8 @@ class QuadraticModel:
         self._ridge = np.full_like(units, _RIDGE * curvature * self._variance)
         self._resolved = NOTHING
         is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
-        self._key: Any = _CONSTANT if is_constant else not self._loss.is_piecewise and data.role
-        self._may_reuse = is_constant or is_warm
+        is_kept = not self._loss.is_piecewise and data.n_models <= _MOST_KEPT
+        self._key, self._may_reuse = is_constant or (is_kept and data.role), is_constant or is_warm
         self._budget, self._rows = FIRST_BUDGET, self._affordable_rows(FIRST_BUDGET)
         if 0 < self._rows < math.inf:  # the diagonal may do, for less than one sampled Hessian
             self._budget, self._rows = FIRST_BUDGET // 2, 0.0
@@ -103,7 +103,7 @@ class QuadraticModel:
         sums = self._data.total_with(self.state, primal_sums, *arguments)
         if self._key and self.is_exact:
             known = self._data.shared[self._key] = known or (shift.copy(), sums.hessian)
-            sums, self._may_reuse = sums._replace(hessian=known[1].copy()), self._key == _CONSTANT
+            sums, self._may_reuse = sums._replace(hessian=known[1].copy()), self._key is True
         # Rows above the threshold are sampled only once, which leaves room for more of the others.
         self._sampled_curvature = threshold * sums.sampled or sums.curvature
         return sums
