@@ -153,4 +153,4 @@ class Certificate:
         largest = 0.0 if objective.l2 else (dual.gradient / objective.units).max()
         if isinstance(factors, np.ndarray) or largest <= objective.l1:
             return factors
-        return objective.l1 / largest * (1 - ROUNDING)
+        return objective.l1 / largest * (1 - 100 * ROUNDING)  # v rounds as its terms do
