@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from fastsgd._kernels.rows import Rows, prefetch_range
 from fastsgd._simd.jit import holds_inputs, inline
 from fastsgd._simd.loads import item, load_up_to, prefetch
+from fastsgd._simd.runs import last
 from fastsgd._simd.types import Real
-from fastsgd._simd.vectors import anywhere, filled, where, width
+from fastsgd._simd.vectors import filled, minimum, width
 
 NO_CLASS = -1.0
 
@@ -54,8 +55,11 @@ def target_and_weight(examples: Examples, row: int, lanes: Real) -> tuple[Real, 
     target = stored_targets(examples, row, 0, lanes)
     if role.positive == NO_CLASS:
         return target, weight
-    weight *= role.negative_weight if anywhere(target != role.positive) else role.positive_weight
-    return where(target != role.positive, -1.0, 1.0), weight
+    # A choice would be compiled to a branch, which shuffled classes defeat.
+    is_other = minimum(abs(target - role.positive), 1.0)
+    share = last(is_other, 0.0)
+    weight *= share * role.negative_weight + (1.0 - share) * role.positive_weight
+    return 1.0 - 2.0 * is_other, weight
 
 
 @inline
