@@ -72,12 +72,12 @@ def main():
     raw.unlink()
     groups, tables = report.collect(results["benchmarks"])
     text = report.heading("Benchmark results", " --full" * options.full)
-    text += "Times are medians of interleaved rounds. Scores are R², or accuracy for"
-    text += " classifiers.\n\n![Speed-ups](speed.png)\n\n"
-    text += report.markdown(groups, tables)
+    text += "Times are medians of interleaved rounds. Scores are R², or accuracy for classifiers.\n"
+    print(text, report.markdown(groups, tables), sep="\n")
+    text += "The benchmark prints every case with its scores; this is a summary.\n\n"
+    text += f"![Speed-ups](speed.png)\n\n{report.summary(groups, tables)}"
     (options.output / "results.md").write_text(text, encoding="utf-8")
     report.plot(groups, options.output / "speed.png")
-    print(text)
     if options.full and not options.k:
         plotting = "import sys; from benchmarks.optimum_race import plot; plot(sys.argv[1])"
         subprocess.run(

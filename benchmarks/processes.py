@@ -2,10 +2,13 @@
 
 import atexit
 import os
+import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 from sklearn import linear_model
 
@@ -13,9 +16,8 @@ import fastsgd
 from benchmarks import tables
 from benchmarks.contest import OURS, PEER, Case, Contest, Group
 
-START_UP = Group("A script that imports and fits Boston", "scikit-learn")
+START_UP = Group("A script, from start to end", "scikit-learn")
 DASK = Group("Dask, two workers", "scikit-learn's partial_fit on the same blocks, for 5 epochs")
-COLD = "empty cache"
 
 SCRIPT = """
 import numpy as np
@@ -27,12 +29,20 @@ print(SGDRegressor(random_state=0).fit(X, y).score(X, y))
 """
 
 
+SERVING = """
+import pickle, sys, numpy as np
+with open(sys.argv[1], "rb") as file:
+    print(pickle.load(file).predict(np.ones((1, 13)))[0])
+"""
+
+
 def run_script(script, *arguments, **environment):
     command = [sys.executable, "-c", script, *map(str, arguments)]
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
     return subprocess.check_output(command, env=os.environ | environment, text=True)
 
 
-def start_up():
+def start_up(is_cold):
     ours, theirs = (
         SCRIPT.format(library=library, path=str(tables.BOSTON))
         for library in ("fastsgd", "sklearn.linear_model")
@@ -42,9 +52,21 @@ def start_up():
         with tempfile.TemporaryDirectory() as empty:
             return run_script(ours, NUMBA_CACHE_DIR=empty)
 
-    return Contest(
-        {OURS: partial(run_script, ours), PEER: partial(run_script, theirs), COLD: cold}, float
-    )
+    sides = {
+        OURS: cold if is_cold else partial(run_script, ours),
+        PEER: partial(run_script, theirs),
+    }
+    return Contest(sides, float)
+
+
+def serving():
+    model = fastsgd.SGDRegressor(random_state=0).fit(*tables.real("boston", standardised=True))
+    folder, sides = Path(tempfile.mkdtemp()), {}
+    atexit.register(shutil.rmtree, folder)
+    for side, own in {OURS: model, PEER: fastsgd.to_sklearn(model)}.items():
+        (folder / side).write_bytes(pickle.dumps(own))
+        sides[side] = partial(run_script, SERVING, folder / side)
+    return Contest(sides, float)
 
 
 def on_cluster(n_rows, n_columns, n_blocks):
@@ -75,6 +97,8 @@ def on_cluster(n_rows, n_columns, n_blocks):
 
 
 CASES = [
-    Case(START_UP, "warm cache", start_up),
+    Case(START_UP, "import, fit and score Boston", partial(start_up, False)),
+    Case(START_UP, "the same with an empty cache", partial(start_up, True)),
+    Case(START_UP, "load a model and predict one row", serving),
     Case(DASK, "8,000,000 x 50 in 16 blocks", partial(on_cluster, 8_000_000, 50, 16)),
 ]

@@ -99,12 +99,26 @@ def table(rows):
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
+def _fair(cases):
+    """A peer that has diverged has not done the same work."""
+    return {name: speed_up(case) for name, case in cases.items() if _peer(case)["quality"] > -10}
+
+
+def _single(case):
+    """Cases that use threads have a side without."""
+    return ONE_THREAD if ONE_THREAD in case["sides"] else OURS
+
+
+def _sections(tables):
+    return "\n\n".join(f"## {title}\n\n{table(rows)}" for title, rows in tables.items()) + "\n"
+
+
 def markdown(groups, tables):
+    """Every case."""
     sections = []
     for title, cases in groups.items():
-        about = next(iter(cases.values()))
+        about, plain = next(iter(cases.values())), _fair(cases).values()
         summary = f"Peer: {about['peer']}. {about['note']}".strip()
-        plain = [speed_up(case) for case in cases.values() if _peer(case)["quality"] > -10]
         if len(plain) > 2:
             summary += (
                 f" Geometric mean {_times(geometric_mean(plain))}, lowest {_times(min(plain))}."
@@ -112,8 +126,25 @@ def markdown(groups, tables):
         sections.append(
             f"## {title}\n\n{summary}\n\n{table([_row(*case) for case in cases.items()])}"
         )
-    sections += [f"## {title}\n\n{table(rows)}" for title, rows in tables.items()]
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join([*sections, _sections(tables)])
+
+
+def summary(groups, tables):
+    """A line for each group, and every case that is slower than its peer."""
+    lines, slower = [], []
+    for title, cases in groups.items():
+        if fair := _fair(cases):
+            lowest = min(fair, key=fair.get)
+            alone = [speed_up(cases[name], _single(cases[name])) for name in fair]
+            line = {"work": title, "peer": cases[lowest]["peer"], "cases": len(fair)}
+            line["speed-up"] = _times(geometric_mean(fair.values()))
+            line["on one thread"] = _times(geometric_mean(alone))
+            lines.append(line | {"lowest": f"{_times(fair[lowest])}: {lowest}"})
+        for name in [name for name in fair if fair[name] < 1 and not title.startswith("Cost")]:
+            row = _row(f"{title}: {name}", cases[name])
+            slower.append({key: row[key] for key in ("case", "fastsgd", "peer", "speed-up")})
+    slowest = {"Slower than the peer": slower} if slower else {}
+    return _sections({"Speed-ups, as geometric means": lines} | slowest | tables)
 
 
 def plot(groups, path):

@@ -34,8 +34,6 @@ from fastsgd._solvers.sgd import train
 from fastsgd._stream import StreamState
 from fastsgd._warnings import ignoring_overflow, warn
 
-_OUT_OF_EPOCHS = Status.out_of_epochs.value
-
 
 def _defaults_of(estimator_class: Any) -> Parameters:
     """Those of the nearest of our classes, whatever a subclass has added."""
@@ -197,7 +195,7 @@ class SGDEstimator(LinearModel):
             raise notices.overflow_error(runs)
         is_excused = len(kept) < len(runs) and self._choices(p, True).has_default_steps
         statuses = [run.status for run in (kept if is_excused else runs)]
-        if settings.tol >= 0 and _OUT_OF_EPOCHS in statuses:
+        if settings.tol >= 0 and Status.out_of_epochs in statuses:
             warn(
                 "Maximum number of iteration reached before convergence: the loss was still "
                 "falling. Raise max_iter or tol.",

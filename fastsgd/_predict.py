@@ -1,7 +1,7 @@
 """Applying a fitted model to new rows."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -56,7 +56,7 @@ def linear_scores(
             is_finite = _in_blocks(matrix, coefs, biases, scores.reshape(n_rows, -1))
     if not is_finite:
         require_finite(_as_rows(matrix), names)
-    if is_single and coefs.dtype == matrix.dtype == FLOAT32:
+    if is_single and coefs.dtype == FLOAT32 == getattr(matrix, "values", cast(Any, matrix)).dtype:
         scores = scores.astype(FLOAT32, copy=False)
     return scores.ravel() if n_models == 1 else scores.reshape(-1, n_models)
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from sklearn import config_context, linear_model
 from sklearn.base import BaseEstimator, clone
-from sklearn.feature_selection import SelectorMixin
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
@@ -98,7 +97,7 @@ def _converted(model: Any, convert: Callable[[Any], Any], kinds: tuple[type, ...
         twin = object.__new__(GridSearchCV if isinstance(value, kinds) else type(value))
         vars(twin).update(each(vars(value)))
         held = [*map(type, vars(twin).values())]
-        if isinstance(value, SelectorMixin) and MultiOutputRegressor in held:
+        if hasattr(value, "get_support") and MultiOutputRegressor in held:
             raise ValueError("A selector needs coef_, which several targets lose in scikit-learn.")
         return twin
 

@@ -29,3 +29,12 @@ def test_sides_get_a_warm_up_and_the_same_rounds_in_turn():
 def test_only_a_large_fall_is_a_regression():
     saved, now = {"g": {"a": 9.0, "b": 9.0}}, {"g": {"a": 5.0, "b": 7.0, "new": 1.0}}
     assert report.regressions(now, saved) == ["g: a: 5.0x, was 9.0x"]
+
+
+def test_the_summary_names_every_case_that_is_slower_than_its_peer():
+    runs = [measured("quick", peer=8.0), measured("slow", peer=0.5)]
+    overview, slower = report.summary(*report.collect(runs)).split("## Slower than the peer")
+    assert "2.0x" in overview
+    assert "0.50x: slow" in overview
+    assert "g: slow" in slower
+    assert "quick" not in slower

@@ -1,5 +1,6 @@
 """The compile cache saves time, and whatever happens to it, never costs a right answer."""
 
+import compileall
 import shutil
 
 import pytest
@@ -25,6 +26,17 @@ with event.install_recorder("numba:compile") as compiled:
     )
 print("right" if np.allclose(ours, theirs, 1e-4) else "wrong", end=" ")
 print("compiled" if compiled.buffer else "cached")
+"""
+
+# Permissions would not stop the superuser.
+READ_ONLY = """
+import os, sys
+
+def refuse(event, arguments):
+    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        raise PermissionError
+
+sys.addaudithook(refuse)
 """
 
 
@@ -73,26 +85,51 @@ def test_code_for_a_processor_without_wide_vectors(package):
 
 
 def test_truncated_files_are_replaced(package):
-    for pattern in "epochs.*.nbc", "shuffle.*.nbi":
-        for path in package.rglob(pattern):
-            path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    for path in package.rglob("learn-*.kernel"):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert [fit_in(package), fit_in(package)] == ["right compiled", "right cached"]
 
 
 def test_no_writable_folder(package):
-    for blocked in [*package.rglob("_kernels/**/__pycache__")]:
-        shutil.rmtree(blocked)
-        blocked.touch()  # a file in a folder's place stops even the superuser
-    output = run_python(
-        FIT, "f8", cwd=package, NUMBA_CACHE_DIR=blocked, HOME=blocked, XDG_CACHE_HOME=blocked
-    )
-    assert output == "right compiled"
+    shutil.rmtree(blocked := package / "fastsgd" / "__pycache__")
+    blocked.touch()  # a file in a folder's place stops even the superuser
+    folders = {"NUMBA_CACHE_DIR": "", "HOME": blocked, "XDG_CACHE_HOME": blocked}
+    assert run_python(FIT, "f8", cwd=package, **folders) == "right compiled"
+
+
+def test_a_filled_cache_that_is_read_only(package):
+    assert fit_in(package, setup=READ_ONLY) == "right cached"
+
+
+def test_a_frozen_application_that_is_unpacked_anew_for_each_run(package, tmp_path):
+    shutil.rmtree(package / "fastsgd" / "__pycache__")
+    compileall.compile_dir(package, stripdir=package, legacy=True, quiet=True)
+    folders = {"NUMBA_CACHE_DIR": "", "HOME": tmp_path, "XDG_CACHE_HOME": tmp_path}
+    outputs = []
+    for name in "first", "second":
+        copy = shutil.copytree(package, tmp_path / name, ignore=shutil.ignore_patterns("*.py"))
+        outputs += [run_python("import sys; sys.frozen = True" + FIT, "f8", cwd=copy, **folders)]
+    assert outputs == ["right compiled", "right cached"]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_one_line_tells_a_terminal_of_compilation(tmp_path, is_terminal):
+    script = f"""
+    import io, sys, numpy as np, fastsgd
+
+    sys.stderr = io.StringIO()
+    sys.stderr.isatty = lambda: {is_terminal}
+    model = fastsgd.LinearRegression().fit(np.eye(3), np.arange(3))
+    model.predict(np.eye(3)), model.predict(np.eye(3, dtype="f4"))
+    print(sys.stderr.getvalue().count("compiling"))
+    """
+    counts = [run_python(script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)]
+    assert counts == [str(int(is_terminal)), "0"]
 
 
 def test_a_full_disk(package):
     pytest.importorskip("resource")
-    for folder in [*package.rglob("_kernels/**/__pycache__")]:
-        shutil.rmtree(folder)
+    shutil.rmtree(package / "fastsgd" / "__pycache__")
     setup = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
     assert fit_in(package, setup=setup) == "right compiled"
 

@@ -42,6 +42,7 @@ def test_a_least_squares_fit_drops_an_earlier_curve(small):
         LossCurveDisplay.from_estimator(model.fit(*small))
 
 
+@RESCUES
 def test_the_display_draws_both_curves(small):
     X, y = small
     model = SGDClassifier(early_stopping=True, random_state=0).fit(X, np.digitize(y, [3, 7]))

@@ -143,7 +143,7 @@ def test_a_shared_generator_advances_alike(small, n_classes, early_stopping):
     X, y = small
     name, y = ("SGDClassifier", tables.classes(X, n_classes)) if n_classes else ("SGDRegressor", y)
     results = []
-    for model in both(name, early_stopping=early_stopping, penalty=None):
+    for model in plain_pair(name, {"early_stopping": early_stopping, "penalty": None}):
         generator = np.random.RandomState(1)
         results.append(
             np.append(theta(model.set_params(random_state=generator).fit(X, y)), generator.rand())

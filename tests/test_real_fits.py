@@ -100,6 +100,7 @@ def test_a_rescue_of_classes_is_the_optimum(load, loss):
     X, signs, alpha = X + 100, 2.0 * (y == 1) - 1, 1e-3
     model = SGDClassifier(loss, alpha=alpha, random_state=0).fit(X, signs)
     assert model.rescued_
+    loss = "squared_hinge" if loss == "hinge" else loss  # which stands in for it
 
     def objective(coef, intercept):
         return class_loss(loss, signs * (X @ coef + intercept)).mean() + alpha / 2 * coef @ coef

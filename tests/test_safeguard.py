@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -206,3 +207,15 @@ def test_a_classifier_goes_on_after_a_rescue():
     model = SGDClassifier(random_state=0).fit(X, y)
     assert model.rescued_
     assert model.partial_fit(X, y).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_classes_on_mostly_empty_columns_are_judged_as_on_the_others(seed):
+    X = sp.random_array((2000, 40), density=0.2, rng=seed, format="csr")
+    y = (X @ np.random.default_rng(seed).standard_normal((40, 5))).argmax(axis=1)
+    spread = sp.csr_array((X.data, 500 * X.indices, X.indptr), (2000, 20_000))
+    for alpha in 1e-3, 1e-6:  # sound, and not
+        model = SGDClassifier("log_loss", alpha=alpha, random_state=0)
+        narrow, wide = (clone(model).fit(rows, y) for rows in (X, spread))
+        assert narrow.rescued_ == wide.rescued_ == (alpha < 1e-3)
+        assert_allclose(wide.predict_proba(spread), narrow.predict_proba(X), atol=0.02)

@@ -13,7 +13,7 @@ from benchmarks.real import exact
 from benchmarks.real.quality import SHORT, losses_for, measures, scores_of
 
 OURS, PLAIN, PEER, EXACT = "fastsgd", "plain", "scikit-learn", "exact"
-_SLOW_SECONDS = 0.2
+LISTED, _SLOW_SECONDS = 6, 0.2
 
 
 def estimator(library, task, loss, **settings):
@@ -35,19 +35,19 @@ def _timed_fits(models, X, y, rounds):
     return {side: statistics.median(each[side] for each in times) for side in models}
 
 
-def records(task, rounds=3):
+def records(task, rounds=3, stops=(False, True)):
     """A line for each loss, with and without early stopping."""
     (X, y), (X_test, y_test) = task.split()
     for loss in losses_for(task):
         best = exact.scores(loss, X, y, X_test, task.has_classes)
-        for early_stopping in False, True:
+        for early_stopping in stops:
             settings = {"task": task, "loss": loss, "early_stopping": early_stopping}
             models = {
                 OURS: estimator(fastsgd, **settings),
-                PLAIN: estimator(fastsgd, **settings, safeguard=False),
                 PEER: estimator(linear_model, **settings),
             }
-            seconds = _timed_fits(models, X, y, rounds)
+            seconds = _timed_fits(models, X, y, 1 if early_stopping else rounds)
+            models[PLAIN] = estimator(fastsgd, **settings, safeguard=False).fit(X, y)
             scores = {side: scores_of(model, X_test) for side, model in models.items()}
             yield {
                 "task": task.name,
@@ -71,66 +71,50 @@ def is_wrong(results, side):
     return results[f"{side} quality"] < results[f"{EXACT} quality"] - SHORT
 
 
-def _quality(results):
+def _summary(results):
+    ratios = results["speed-up"]
     return pd.Series(
         {
             "fits": len(results),
             "wrong": f"{is_wrong(results, OURS).mean():.1%}",
             "wrong in scikit-learn": f"{is_wrong(results, PEER).mean():.1%}",
             "rescued": f"{results.rescued.mean():.0%}",
+            "speed-up": f"{statistics.geometric_mean(ratios):.1f}x",
+            "lowest": f"{ratios.min():.2g}x",
+            "under 1x": f"{(ratios < 1).mean():.0%}",
         }
     )
 
 
-def _medians(results):
-    return pd.Series(
-        {
-            name: " / ".join(
-                f"{results[f'{side} {name}'].median():.3g}" for side in (OURS, PEER, EXACT)
-            ).replace("nan / nan / nan", "")
-            for name in ("R²", "accuracy", "AUC", "log loss")
-        }
-    )
+def _by_loss(results):
+    both = pd.concat([results, results.assign(loss="all")])
+    return both.groupby("loss", sort=False).apply(_summary).reset_index()
 
 
-def spread(ratios):
-    if not len(ratios):
-        return ""
-    return f"{statistics.geometric_mean(ratios):.1f}x, {ratios.min():.2g}x, {sum(ratios < 1)}"
-
-
-def _cost(results):
-    ratios, kept = results[f"{PEER} seconds"] / results[f"{OURS} seconds"], ~results.rescued
-    return pd.Series(
-        {
-            "fits": len(results),
-            "all": spread(ratios),
-            "unrescued": spread(ratios[kept]),
-            "rescued": spread(ratios[~kept]),
-        }
-    )
-
-
-def tables(results):
-    """{title: frame}"""
-    results = results.assign(
-        data=results.form.where(results.form.isin(["raw", "standardised"]), "text")
-    )
-    by_data = results.groupby(["loss", "data"], sort=False)
-    is_worse = results[f"{OURS} quality"] < results[f"{PEER} quality"] - SHORT
-    listed = ["task", "form", "shape", "loss", "early stopping", "rescued"]
-    listed += [f"{side} quality" for side in (OURS, PEER, EXACT)]
-    return {
-        "Wrong and rescued fits": results.groupby(["loss", "early stopping"], sort=False)
-        .apply(_quality)
-        .reset_index(),
-        "Median held-out scores: fastsgd / scikit-learn / exact": by_data.apply(
-            _medians
-        ).reset_index(),
-        "Speed-ups over scikit-learn: geometric mean, lowest, number below 1x": by_data.apply(
-            _cost
-        ).reset_index(),
-        "Every wrong fit, and every rescue that is as far below scikit-learn": results.loc[
-            is_wrong(results, OURS) | (is_worse & results.rescued), listed
+def tables(results, held_out=None):
+    """{title: frame}. `held_out` are the results on packages that were not used for tuning."""
+    everything = pd.concat([results.assign(is_new=False), held_out], ignore_index=True)
+    everything["speed-up"] = everything[f"{PEER} seconds"] / everything[f"{OURS} seconds"]
+    is_new, is_early = everything.is_new.isna(), everything["early stopping"]
+    is_table = everything.form.isin(["raw", "standardised"])
+    parts = {
+        "Default fits on tables that were not used for tuning": is_new,
+        "Default fits on the tables that were": is_table & ~is_new & ~is_early,
+        "The same with early stopping": is_table & is_early,
+        "Default fits on text": ~is_table & ~is_early,
+    }
+    defaults, listed = everything[~is_early], ["task", "form", "shape", "loss", "rescued"]
+    qualities = [f"{side} quality" for side in (OURS, PEER, EXACT)]
+    return {title: _by_loss(everything[own]) for title, own in parts.items() if own.any()} | {
+        "The worst default fits": worst(defaults)[listed + qualities],
+        "The slowest default fits": defaults.nsmallest(LISTED, "speed-up")[
+            [*listed, "speed-up", *qualities[:2]]
         ],
     }
+
+
+def worst(results):
+    """Wrong results, where the exact solver beats a constant."""
+    gaps = results[f"{EXACT} quality"] - results[f"{OURS} quality"]
+    is_listed = is_wrong(results, OURS) & (results[f"{EXACT} quality"] > 0)
+    return results.loc[gaps[is_listed].nlargest(LISTED).index]

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 import fastsgd
 from benchmarks.real import exact
-from benchmarks.real.fits import EXACT, OURS, estimator, is_wrong
+from benchmarks.real.fits import EXACT, OURS, estimator, is_wrong, worst
 from benchmarks.real.quality import losses_for, measures, scores_of
 
 WILD, RARE_SHARE, FEWEST_RARE_ROWS, COMMON_FACTOR = 1e5, 0.01, 20, 30.0
@@ -117,11 +117,7 @@ def tables(results):
     by_flaw = results.pivot_table("wrong", ["loss", "fit"], "flaw", sort=False)
     shares = by_flaw.assign(all=groups.wrong.mean()).map(lambda share: f"{share:.1%}", "ignore")
     counts = pd.DataFrame({"fits": groups.size(), "solver gave up": groups["gave up"].sum()})
-    worst = results.assign(gap=results[f"{EXACT} quality"] - results[f"{OURS} quality"])
-    worst = worst[worst.wrong & (worst[f"{EXACT} quality"] > 0)].nlargest(10, "gap")
     return {
         "Wrong fits with a flaw put in": shares.fillna("").join(counts).reset_index(),
-        "The worst of them, where the exact solver beats a constant": worst.drop(
-            columns=["gave up", "wrong", "gap"]
-        ),
+        "The worst of them": worst(results).drop(columns=["gave up", "wrong"]),
     }

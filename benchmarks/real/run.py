@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,8 +15,10 @@ from benchmarks import report
 from benchmarks.real import fits, flaws, streams, tasks
 
 METHOD = """
-Tasks: {counts}. Each table is used raw and standardised, and each text in three forms.
-A result is *wrong* if its held-out quality is over 0.15 below the exact solver's.
+Tasks used for tuning: {counts}.
+Each table is used raw and standardised, and each text in three forms. A result is *wrong* if its
+held-out quality is over 0.15 below the exact solver's. A speed-up is a geometric mean over all
+fits, rescued or not, each against scikit-learn's own. The benchmark stores every result as CSV.
 The [method](performance.md#real-data) says how tasks, quality and times come about.
 """
 
@@ -48,7 +51,12 @@ def main(folder, words, *packages):
     text = report.heading("Real data", " --real")
     text += METHOD.format(counts=", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     fastsgd.precompile(["float64"])  # a slow fit is timed only once
-    tables = fits.tables(_measure(fits.records, chosen, Path(folder) / "fits.csv"))
+    held_out, defaults = None, partial(fits.records, stops=[False])
+    if not (packages or words):
+        held_out = _measure(
+            defaults, tasks.table_tasks(tasks.HELD_OUT), Path(folder) / "held-out.csv"
+        )
+    tables = fits.tables(_measure(fits.records, chosen, Path(folder) / "fits.csv"), held_out)
     tables |= flaws.tables(_measure(flaws.records, chosen, Path(folder) / "flaws.csv", -1))
     more = [] if packages else [t for t in tasks.stream_tasks() if words in f"{t.name} {t.form}"]
     if long := [task for task in chosen if streams.suits(task)] + more:

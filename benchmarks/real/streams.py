@@ -13,7 +13,7 @@ from sklearn import linear_model
 
 import fastsgd
 from benchmarks.real import exact, tasks
-from benchmarks.real.fits import EXACT, OURS, PEER, estimator, is_wrong
+from benchmarks.real.fits import EXACT, OURS, PEER, estimator, is_wrong, worst
 from benchmarks.real.quality import losses_for, measures, scores_of
 from benchmarks.tables import standardise
 
@@ -173,12 +173,12 @@ def file_order_records(task):
 
 
 def _after_a_pass(results):
-    has_peer = results[f"{PEER} quality"].notna().any()
+    with_peer = results.dropna(subset=f"{PEER} quality")  # it is too slow for single rows
     return pd.Series(
         {
             "streams": len(results),
             "wrong": f"{is_wrong(results, OURS).mean():.1%}",
-            "wrong in scikit-learn": f"{is_wrong(results, PEER).mean():.1%}" if has_peer else "",
+            "wrong in scikit-learn": f"{is_wrong(with_peer, PEER).mean():.1%}",
             "rescued": f"{results.rescued.mean():.0%}",
         }
     )
@@ -202,12 +202,12 @@ def _in_file_order(results):
 
 def tables(shuffled, in_order):
     """{title: frame}"""
-    by_loss = shuffled.groupby(["loss", "chunk"], sort=False)
+    by_loss = shuffled.groupby("loss", sort=False)
     is_special = in_order.task.isin([task.name for task in tasks.stream_tasks()])
     by_chunk = in_order.groupby("chunk")
     return {
         "Streams after one shuffled pass": by_loss.apply(_after_a_pass).reset_index(),
-        "Every wrong stream": shuffled[is_wrong(shuffled, OURS)].fillna(""),
+        "The worst streams": worst(shuffled).fillna(""),
         "Progressive quality in file order": by_chunk.apply(_in_file_order).reset_index(),
         "The click stream and the rare events, raw": in_order[
             is_special & (in_order.form != "standardised") & (in_order.chunk == 64)

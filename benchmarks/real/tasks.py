@@ -16,6 +16,8 @@ from sklearn.model_selection import train_test_split
 from benchmarks.tables import standardise
 
 PACKAGES = "AER", "COUNT", "DAAG", "Ecdat", "ISLR", "modeldata", "mosaicData", "openintro"
+# No rule or threshold is tuned on these.
+HELD_OUT = "dslabs", "geepack", "KMsurv", "MASS", "mediation", "mlmRev", "nlme", "pscl", "stevedata"
 FEWEST_ROWS, MOST_ROWS, MOST_COLUMNS = 300, 20_000, 200
 MOST_LEVELS, MOST_CLASSES, SMALLEST_CLASS = 20, 10, 20
 VECTORISERS = {

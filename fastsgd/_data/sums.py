@@ -84,7 +84,7 @@ def primal_sums(
     scratch = (aligned_zeros if side else np.zeros)(passes.SCRATCH + waiting_size(side))
     gradient = np.zeros(theta.size + WIDEST) if with_gradient else NOTHING
     hessian = np.zeros(side * side) if side else NOTHING
-    inputs = selection, state, loss, theta, smoothing, threshold, shift
+    inputs = selection, state, loss, theta.ravel(), smoothing, threshold, shift  # contiguous
     sums = run(passes.primal_sums, examples, *inputs, scratch, gradient, hessian)
     if with_gradient:
         gradient = gradient[: theta.size]

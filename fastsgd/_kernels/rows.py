@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
 from fastsgd._simd.loads import gather, item, load, load_up_to, prefetch, scatter, store
 from fastsgd._simd.runs import collapse, column_run, entry_run
@@ -26,10 +24,6 @@ class DenseRows(NamedTuple):
         """What a kernel is compiled for."""
         return self.values.itemsize
 
-    @property
-    def dtype(self) -> np.dtype[np.floating]:
-        return self.values.dtype
-
 
 @holds_inputs
 class SparseRows(NamedTuple):
@@ -42,10 +36,6 @@ class SparseRows(NamedTuple):
     @property
     def kind(self) -> int:
         return self.values.itemsize + 4 * self.columns.itemsize
-
-    @property
-    def dtype(self) -> np.dtype[np.floating]:
-        return self.values.dtype
 
 
 Rows = DenseRows | SparseRows

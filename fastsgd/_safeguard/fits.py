@@ -2,37 +2,32 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import ThetaList, inner, predictions, quantile, targets_and_weights
 from fastsgd._kernels.examples import Role
-from fastsgd._kernels.losses import LOSSES
+from fastsgd._kernels.losses import HINGE, LOSSES, SQUARED_HINGE
 from fastsgd._kernels.models import Status
 from fastsgd._safeguard import notices
 from fastsgd._safeguard import thresholds as limits
 from fastsgd._safeguard.quality import Candidate, accuracy_and_gini, is_rank_only, predicts_better
 from fastsgd._solvers.held_out import HeldOut
 from fastsgd._solvers.models import Result, Run, assign, thetas_of
+from fastsgd._solvers.objective import Objective
 from fastsgd._solvers.optimum import ROUGH, Problem, Solution
 from fastsgd._solvers.path import WIDEST_TO_STANDARDISE, choose, standardised
 from fastsgd._threads import map_threads
 
 
-class Verdict(NamedTuple):
-    solution: Solution
-    is_rescue: bool = True  # and not an optimum that was asked for
-    alpha: float | None = None  # if it was chosen
-
-
 def hopeless_loss(data: Summable) -> float:
-    """Far more than any loss charges for predicting zero."""
+    """More than any loss charges for predicting zero."""
     _, _, mean, variance = data.target_moments
     mean_square = variance + mean * mean
-    return limits.HOPELESS_LOSS * (mean_square + math.sqrt(mean_square)) or math.inf
+    return mean_square + math.sqrt(mean_square) or math.inf
 
 
 def guard(result: Result, choices: limits.Choices) -> None:
@@ -59,11 +54,11 @@ def _guard_group(result: Result, choices: limits.Choices, roles: Sequence[Role])
         solved = [each.objective for each in Solution.of(own).certificates]
         problem = Problem(data.of_target(roles[0].first), solved)
         problem = problem if solved else Problem.of(data, roles, settings, models)
-        verdict = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
-        if verdict and verdict.is_rescue:
-            for (k, *_), proof in zip(roles, verdict.solution.certificates, strict=False):
+        best, alpha = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
+        if best and (alpha is not None or not solved):
+            for (k, *_), proof in zip(roles, best.certificates, strict=False):
                 assign(models, k, data.columns, proof.checked(models.coefs.dtype))
-                runs[k] = runs[k]._replace(certificate=proof, is_rescued=True, alpha=verdict.alpha)
+                runs[k] = runs[k]._replace(certificate=proof, is_rescued=True, alpha=alpha)
     except FloatingPointError:
         raise notices.overflow_error(own) from None
 
@@ -75,92 +70,106 @@ def is_finished(runs: Sequence[Run], choices: limits.Choices) -> bool:
 
 def _review(
     problem: Problem, plain: Candidate, runs: Sequence[Run], choices: limits.Choices
-) -> Verdict | None:
-    """None leaves the runs alone. Overflowing data raises FloatingPointError."""
-    sample, loss = problem, LOSSES[problem.objectives[0].loss.code]
+) -> tuple[Solution | None, float | None]:
+    """The optimum, unless plain runs stand, and any alpha that was chosen for it.
+    Overflowing data raises FloatingPointError."""
+    # A classifier's first steps always overshoot, and under a log link no step is sure not to.
+    has_log_link = LOSSES[problem.objectives[0].loss.code].has_log_link
+    is_excusable = has_log_link or problem.data.classes is not None
+    smooth = problem if runs[0].certificate else _smooth(problem)
     if runs[0].certificate:
-        verdict: Verdict | None = Verdict(Solution.of(runs), False)
+        best: Solution | None = Solution.of(runs)
     elif any([run.is_ruined for run in runs]):
-        verdict = Verdict(_optimum(problem))
+        best = _optimum(smooth)
+    elif is_excusable and not is_finished(runs, choices) and _beats_constant(problem, plain):
+        return None, None
     else:
-        sample = problem.sample()
-        # A classifier's first steps always overshoot, and under a log link no step is sure not to.
-        is_excusable = problem.data.classes is not None or loss.has_log_link
-        if is_excusable and not is_finished(runs, choices) and _beats_constant(sample, plain):
-            return None
-        verdict = _replacement(problem, sample, plain)
-    if not (choices.has_default_alpha and problem.scale):
-        return verdict
-    return _with_chosen_penalty(problem, sample, plain, verdict) or verdict
+        best = _replacement(problem, smooth, plain)
+    is_free = choices.has_default_alpha and problem.scale
+    return (is_free and _with_chosen_penalty(smooth, plain, best)) or (best, None)
+
+
+def _smooth(problem: Problem) -> Problem:
+    """The squared hinge ranks rows as well as the hinge, in fewer steps of Newton's method."""
+    if problem.objectives[0].loss.code != HINGE or not problem.is_narrow:
+        return problem
+    return problem._replace(objectives=[o.under(SQUARED_HINGE) for o in problem.objectives])
 
 
 def _optimum(problem: Problem, start: ThetaList | Solution | None = None) -> Solution:
-    """The corner of a hinge stays rounded: that ranks rows as well, and a rare class better."""
     return problem.solve(start, slack=ROUGH * is_rank_only(problem))
 
 
 def _better_model(
-    problem: Problem, sample: Problem, candidate: Candidate, limit: float, known: float = 0.0
+    problem: Problem, thetas: ThetaList, limit: float, final: Problem | None, value: float = 0.0
 ) -> Solution | None:
-    """The sample's rough optimum, unless that shows the candidate to be at most `limit` short.
-    Its value on all rows may be `known`."""
-    thetas, allowed = candidate.thetas, limit * problem.scale
-    slack = (1 - limits.CONVICTED) * limit
-    scores = accuracy_and_gini(sample.data, thetas) if is_rank_only(problem) else None
+    """The optimum of `final`, or else a rough one. None if the models are at most `limit` short,
+    or users would see no difference. A sample usually shows that. Their `value` may be known."""
+    sample, is_ranked, allowed = problem.sample(), is_rank_only(problem), limit * problem.scale
+    slack, needed, best = (1 - limits.CONVICTED) * limit, limits.CONVICTED * allowed, None
+    own: Any = cache(lambda data: accuracy_and_gini(data, thetas))
 
-    if scores is not None:
-        if scores.min() >= 1 - limit:
-            return None
-        allowed *= limits.CONVICTED  # the objective says little of how a rare class is ranked
-    rough = sample.solve(thetas, slack=slack)
-    pairs = zip(rough.certificates, thetas, strict=True)
-    value = sum([each.start_loss + each.objective.penalty(theta) for each, theta in pairs])
-    # Loss that the sample lacks, on rare rows, counts against the candidate.
-    if value - rough.bound <= allowed and (
-        sample.data is problem.data or (known or problem.value(thetas)) - rough.bound <= allowed
-    ):
+    def is_unseen(rows: Problem, new: Solution) -> bool:
+        gains = accuracy_and_gini(rows.data, new.thetas) - own(rows.data) if is_ranked else [1.0]
+        return max(gains) <= limits.RANKING_GAIN
+
+    if is_ranked and own(sample.data).min() >= 1 - limit:
         return None
-    gains = np.ones(1) if scores is None else accuracy_and_gini(sample.data, rough.thetas) - scores
-    return rough if gains.max() > limits.RANKING_GAIN else None
+    value, is_quick = value or problem.value(thetas), sample is problem and problem.is_narrow
+    if value <= problem.scale + allowed or (is_ranked and not is_quick):
+        best = sample.solve(thetas, slack=slack)
+        # Loss that the sample lacks, on rare rows, counts against the models. The objective says
+        # little of how a rare class is ranked.
+        gap = max(value, value if sample is problem else sample.value(thetas)) - best.bound
+        if gap <= (needed if is_ranked else allowed) or is_unseen(sample, best):
+            return None
+    if final:
+        best = _optimum(final, best if final is problem else None)
+    elif not best or sample is not problem:
+        best = problem.solve(best, slack=slack)
+    is_own = final is problem or not final
+    if (is_own and value - best.value <= needed) or is_unseen(problem, best):
+        return None
+    # Under the models' own loss, something has to be better by as much.
+    rivals = best.thetas, [each.origin for each in problem.objectives]
+    is_short = is_own or any(value - problem.value(each) > needed for each in rivals)
+    return best if is_short or value - _optimum(problem).value > needed else None
 
 
-def _replacement(problem: Problem, sample: Problem, plain: Candidate) -> Verdict | None:
-    rough = _better_model(problem, sample, plain, limits.SHORTFALL)
-    best = rough and _optimum(problem, rough)
-    if not (best and _falls_short(problem, plain, best, limits.SHORTFALL)):
+def _replacement(problem: Problem, smooth: Problem, plain: Candidate) -> Solution | None:
+    if not (best := _better_model(problem, plain.thetas, limits.SHORTFALL, smooth)):
         return None
     # Smaller weights cannot be the more overfitted.
     new, old = (sum(inner(t[:-1], t[:-1]) for t in each.thetas) for each in (best, plain))
-    is_better = new <= old or predicts_better(problem, best.thetas, plain)
-    return Verdict(best) if is_better else None
+    return best if new <= old or predicts_better(smooth, best.thetas, plain) else None
 
 
 def _with_chosen_penalty(
-    problem: Problem, sample: Problem, plain: Candidate, verdict: Verdict | None
-) -> Verdict | None:
+    problem: Problem, plain: Candidate, optimum: Solution | None
+) -> tuple[Solution, float] | None:
     """The rule for the default penalty: it must neither flatten a model nor let it overfit. It is
     in doubt if the model falls short under the same alpha on data of unit size."""
-    if not _has_odd_units(problem if verdict else sample, bool(verdict)):
+    usual = _at_unit_size(problem if optimum else problem.sample())
+    if not _has_odd_units(problem.objectives[0], usual.objectives[0], bool(optimum)):
         return None
-    usual, limit, rival, value = _at_unit_size(problem), limits.SHORTFALL, plain, 0.0
-    if verdict:
-        value, bound = _under(usual, verdict.solution)
+    if optimum:
+        value, bound = _under(usual, optimum)
         if value - bound <= _tolerated(usual, bound) * problem.scale:
             return None
-        limit, rival = _tolerated(usual, value), Candidate(verdict.solution.thetas)
-    if not (best := _better_model(usual, usual.sample(), rival, limit, value)):
-        return None
-    best = usual.solve(best, slack=(1 - limits.CONVICTED) * limit)
-    limit = _tolerated(usual, best.value) if verdict else limit
-    if not _falls_short(usual, rival, best, limit):
+        limit, rival = _tolerated(usual, value), Candidate(optimum.thetas)
+    else:
+        usual, limit, rival = _at_unit_size(problem), limits.SHORTFALL, plain
+        value = usual.value(plain.thetas)
+    best = _better_model(usual, rival.thetas, limit, None, value)
+    limit = _tolerated(usual, best.value) if optimum and best else limit
+    if not best or value - best.value <= (needed := limits.CONVICTED * limit * problem.scale):
         return None
     own = rival.unseen_loss(problem, held_out := HeldOut(problem, limit / 20))
-    needed = limits.CONVICTED * limit * problem.scale
     if own - min(map(problem.mean_loss, (rival.thetas, best.thetas))) <= needed:
         return None  # not even on the rows that they have seen is there so much to gain
     alpha, loss, chosen, start = choose(problem, held_out)
-    needed = limits.CONVICTED * _tolerated(usual, loss) * problem.scale if verdict else needed
-    return Verdict(_optimum(chosen, start), alpha=alpha) if own - loss > needed else None
+    needed = limits.CONVICTED * _tolerated(usual, loss) * problem.scale if optimum else needed
+    return (_optimum(chosen, start), alpha) if own - loss > needed else None
 
 
 def _at_unit_size(problem: Problem) -> Problem:
@@ -171,9 +180,8 @@ def _at_unit_size(problem: Problem) -> Problem:
     return standardised(problem, np.sqrt(np.where(variance, variance, 1.0)), limits.DEFAULT_ALPHA)
 
 
-def _has_odd_units(problem: Problem, is_optimum: bool) -> bool:
+def _has_odd_units(own: Objective, usual: Objective, is_optimum: bool) -> bool:
     """An optimum is cheap to check, though on long rows only against a lighter penalty."""
-    own, usual = problem.objectives[0], _at_unit_size(problem).objectives[0]
     unit, is_by_column = np.min(usual.units), np.ndim(usual.units)
     weight = np.fmin(usual.l1 * unit / own.l1, usual.l2 * unit * unit / own.l2)
     return 0 < weight < (limits.ODD_UNITS if not is_optimum else math.inf if is_by_column else 1.0)
@@ -195,7 +203,7 @@ def _tolerated(fitted: Problem, optimum: float) -> float:
 
 
 def _beats_constant(problem: Problem, candidate: Candidate) -> bool:
-    if problem.mean_loss(candidate.thetas) <= problem.scale:
+    if (problem := problem.sample()).mean_loss(candidate.thetas) <= problem.scale:
         return True
     if problem.data.classes is None:
         return False
@@ -205,16 +213,6 @@ def _beats_constant(problem: Problem, candidate: Candidate) -> bool:
     least = 0.0 if is_rank_only(problem) else 1 - 1e-9, 0.0
     to_beat = accuracy_and_gini(problem.data, constants).clip(min=least)
     return bool((accuracy_and_gini(problem.data, candidate.thetas) > to_beat).all())
-
-
-def _falls_short(problem: Problem, candidate: Candidate, best: Solution, limit: float) -> bool:
-    """By enough to convict it under `limit`, and in a way that users would see."""
-    if problem.value(candidate.thetas) - best.value <= limits.CONVICTED * limit * problem.scale:
-        return False
-    if not is_rank_only(problem):
-        return True
-    new, old = (accuracy_and_gini(problem.data, each.thetas) for each in (best, candidate))
-    return bool((new - old).max() > limits.RANKING_GAIN)
 
 
 def guard_offset(result: Result, choices: limits.Choices) -> None:

@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
     def unseen_loss(self, problem: Problem, held_out: HeldOut) -> float:
         """Stopping after steps of so much in all holds weights back about as an L2 penalty does."""
         stand_in = problem.changed(l2=problem.objectives[0].l2 + 1 / (self.step_sum + 1e-150))
-        return held_out.loss(stand_in, self.thetas if self.step_sum < math.inf else ())
+        return held_out.loss(stand_in, self.thetas if self.step_sum < math.inf else (), self.thetas)
 
 
 def predicts_better(problem: Problem, best: ThetaList, plain: Candidate) -> bool:

@@ -24,9 +24,6 @@ EVEN_SHARE = 0.02
 ODD_UNITS = 0.01
 """A sound plain fit's default penalty is in doubt if at unit size it is this much lighter."""
 
-HOPELESS_LOSS = 1000.0
-"""A run is abandoned if it stays at this many times the loss of predicting zero."""
-
 MISSED_NU = 0.10
 """How far the share of rows that a one-class model flags may be from `nu`."""
 

@@ -64,9 +64,9 @@ class Certificate:
         self.bound = objective.least
         self.dual: Dual | None = None
         self.slope = 0.0, 0.0  # the sum of the rows' slopes at the latest proof, and of their sizes
-        self.start_loss = self.origin_value = constant.value
+        self.origin_value = constant.value
         if objective.fixed_intercept is not None:
-            self.start_loss = self.origin_value = objective.mean_loss(self.theta[..., -1:])
+            self.origin_value = objective.mean_loss(self.theta[..., -1:])
         # How far corners are smoothed: at first, over a typical error.
         self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
         self.is_stationary = False
@@ -100,7 +100,7 @@ class Certificate:
 
     def offer_start(self, theta: Floats, loss: float) -> bool:
         """Whether it is better than the origin."""
-        self.start_loss, value = loss, loss + self.objective.penalty(theta)
+        value = loss + self.objective.penalty(theta)
         return value < self.origin_value and self.offer(theta, value)
 
     def prove(

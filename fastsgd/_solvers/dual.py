@@ -62,7 +62,9 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
     if is_unfit or not 0 < _unit_l2(objective) < math.inf:
         return False
-    if (is_smooth and objective.l2) or hessian_rows(data, FIRST_BUDGET):
+    # With fewer rows than columns, the dual is well conditioned even under a light penalty.
+    is_tall = data.n_rows >= data.n_columns
+    if (is_smooth and objective.l2 and is_tall) or hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
     return bool(objective.l2 or objective.l1)
 
@@ -83,7 +85,7 @@ class DualAscent:
         self._shift = -data.moments.mean if has_intercept and not data.is_sparse else sums.NOTHING
         is_joint, rows = first.loss.code == SOFTMAX, data.examples.rows
         if isinstance(rows, SparseRows) and first.units is not UNIT:
-            values = (rows.values * self._scales[rows.columns]).astype(rows.dtype, copy=False)
+            values = (rows.values * self._scales[rows.columns]).astype(data.dtype, copy=False)
             self._examples = data.examples._replace(rows=rows._replace(values=values))
         roles = data.roles if is_joint else [each.data.role for each in objectives]
         self._lines = [slice(len(roles))] if is_joint else range(len(roles))  # by certificate

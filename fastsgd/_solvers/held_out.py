@@ -32,14 +32,16 @@ class HeldOut:
             parts = map(data.fold, range(n_folds))
             self._splits = [(problem.on(a), problem.on(b)) for a, b in parts if a.n_rows * b.n_rows]
 
-    def loss(self, penalised: Problem, rival: ThetaList = ()) -> float:
+    def loss(
+        self, penalised: Problem, rival: ThetaList = (), start: ThetaList | None = None
+    ) -> float:
         """The mean loss under its penalty. A `rival`, which has seen all rows, is taken to do as
         much worse than that on unseen rows as it does on seen ones."""
         own, loss, effort = penalised.objectives[0], 0.0, (_TOLERANCE, self._slack)
 
         def solve(k: int) -> Solution:
             problem = self._splits[k][0].changed(l1=own.l1, l2=own.l2, units=own.units)
-            return problem.solve(self.solutions[k] if self.solutions else None, *effort)
+            return problem.solve(self.solutions[k] if self.solutions else start, *effort)
 
         self.solutions = [*map_threads(solve, range(len(self._splits)), penalised.threads)]
         for (train, test), found in zip(self._splits, self.solutions, strict=True):

@@ -58,6 +58,11 @@ class Objective(NamedTuple):
         loss, constant = _best_constant(data, loss, is_capped)
         return cls(data, loss, settings.l1, settings.l2, fixed, constant)
 
+    def under(self, code: int) -> Self:
+        """With another loss."""
+        loss, constant = _best_constant(self.data, row_loss(code, self.loss.parameter), True)
+        return self._replace(loss=loss, constant=constant)
+
     @property
     def origin(self) -> Floats:
         """The best model without weights that the intercept allows."""

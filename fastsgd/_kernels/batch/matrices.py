@@ -5,8 +5,8 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 
 import math
 
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, copy_row
-from fastsgd._kernels.rows import Rows, add_row, dot, is_dense, padded
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
+from fastsgd._kernels.rows import Rows, add_row, dot, extent, is_dense, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, entry_run, unpacked
@@ -41,6 +41,20 @@ def _add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) ->
 
 
 @inline
+def _copy_row(rows: Rows, row: int, factor: float, shift: Floats, line: Floats) -> None:
+    """line = factor · (row + shift), in whole vectors."""
+    (first, end), at, run = extent(rows, row), 0, column_run(0.0)
+    while at < shift.size:
+        x = load_up_to(shift, at, shift.size - at, run)
+        if is_dense(rows) and first + at < end:
+            x += load_up_to(rows.values, first + at, end - first - at, run)
+        store(line, at, factor * x)
+        at = opaque(at + COLUMNS_AT_ONCE)
+    if not is_dense(rows):
+        add_row(rows, row, factor, line)
+
+
+@inline
 def sample_row(
     rows: Rows, row: int, share: float, limit: float, shift: Floats, waiting: Floats, matrix: Floats
 ) -> None:
@@ -53,7 +67,7 @@ def sample_row(
     waiting[1] += min(share, limit)
     if share != 0.0 and waiting[1] >= limit:
         line = waiting[WIDEST + int(waiting[0]) % ROWS_AT_ONCE * shift.size :]
-        copy_row(rows, row, math.sqrt(max(share, limit)), shift, line)
+        _copy_row(rows, row, math.sqrt(max(share, limit)), shift, line)
         waiting[0], waiting[1] = waiting[0] + 1.0, waiting[1] - limit
         if not int(waiting[0]) % ROWS_AT_ONCE:
             _add_outer_products(waiting[WIDEST:], ROWS_AT_ONCE, rows.n_columns + 1, matrix)

@@ -32,20 +32,6 @@ def row_number(selection: Selection, position: int) -> int:
     return item(selection.row_numbers, position) if selection.row_numbers.size else position
 
 
-@inline
-def copy_row(rows: Rows, row: int, factor: float, shift: Floats, line: Floats) -> None:
-    """line = factor · (row + shift), in whole vectors."""
-    (first, end), at, run = extent(rows, row), 0, column_run(0.0)
-    while at < shift.size:
-        x = load_up_to(shift, at, shift.size - at, run)
-        if is_dense(rows) and first + at < end:
-            x += load_up_to(rows.values, first + at, end - first - at, run)
-        store(line, at, factor * x)
-        at = opaque(at + COLUMNS_AT_ONCE)
-    if not is_dense(rows):
-        layout.add_row(rows, row, factor, line)
-
-
 @kernel
 def predict_rows(
     rows: Rows, selection: Selection, coefs: AnyFloats, intercepts: Floats, out: Floats

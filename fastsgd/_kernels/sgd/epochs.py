@@ -25,7 +25,7 @@ from fastsgd._simd.types import Floats, Record, Records
 from fastsgd._simd.vectors import anywhere, filled, opaque, width
 
 _SMALLEST_ADAPTIVE_RATE, _ADAPTIVE_CUT = 1e-6, 5.0
-_HOPELESS_EPOCHS = 5
+_HOPELESS_EPOCHS, _HORIZON = 2, 1000
 _ROW_OVERHEAD_ENTRIES = 16
 
 
@@ -136,7 +136,8 @@ def _end_epoch(
         if item(state.rule, 0) == Rule.plain.value:
             objective += item(state.penalty_sum, lane) / state.rows_counted
         results.curves[at + lane, (state.epoch - 1) % results.curves.shape[1]] = loss
-        is_hopeless = loss > item(state.hopeless_loss, lane)
+        # Even if it fell as 1 / t, it would stay too high.
+        is_hopeless = loss * min(state.epoch / _HORIZON, 1.0) > item(state.hopeless_loss, lane)
         store(state.hopeless_epochs, lane, (item(state.hopeless_epochs, lane) + 1) * is_hopeless)
         stat = results.stats[at + lane]
         stat.objective, stat.status = objective, Status.running.value
