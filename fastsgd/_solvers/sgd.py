@@ -44,7 +44,7 @@ def train(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) 
 
     sure_epochs = min(grid[0].max_epochs, grid[0].patience + 1)
     work = sure_epochs * data.n_rows * (data.row_entries + 16) * len(passes)
-    is_small = work < 4 * FEWEST_ENTRIES_FOR_THREADS
+    is_small = work < FEWEST_ENTRIES_FOR_THREADS
     generator = plan.generator
     first_state = generator and generator.state
 
