@@ -9,7 +9,7 @@ from fastsgd._solvers.models import Run
 from fastsgd._warnings import warn
 from fastsgd.exceptions import RescueWarning
 
-REFITTED = "The model was refitted to the optimum of its objective"
+REFITTED = "The model was refitted to an optimum"
 REPENALISED = 'The model was refitted with alpha="auto", whose choice is in alpha_'
 OFFSET = "The offset was moved, so that a share of nu of the rows lies outside"
 SWITCHED = "The stream goes on with steps that ignore the columns' scale"
