@@ -138,7 +138,8 @@ def summary(groups, tables):
             alone = [speed_up(cases[name], _single(cases[name])) for name in fair]
             line = {"work": title, "peer": cases[lowest]["peer"], "cases": len(fair)}
             line["speed-up"] = _times(geometric_mean(fair.values()))
-            line["on one thread"] = _times(geometric_mean(alone))
+            has_side = any(ONE_THREAD in case["sides"] for case in cases.values())
+            line["on one thread"] = _times(geometric_mean(alone)) if has_side else ""
             lines.append(line | {"lowest": f"{_times(fair[lowest])}: {lowest}"})
         for name in [name for name in fair if fair[name] < 1 and not title.startswith("Cost")]:
             row = _row(f"{title}: {name}", cases[name])
