@@ -62,9 +62,9 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
     if is_unfit or not 0 < _unit_l2(objective) < math.inf:
         return False
-    # With fewer rows than columns, the dual is well conditioned even under a light penalty.
-    is_tall = data.n_rows >= data.n_columns
-    if (is_smooth and objective.l2 and is_tall) or hessian_rows(data, FIRST_BUDGET):
+    # Fewer rows than columns leave a margin loss few, independent dual variables.
+    is_separable = objective.loss.is_margin and data.n_rows < data.n_columns
+    if (is_smooth and objective.l2 and not is_separable) or hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
     return bool(objective.l2 or objective.l1)
 
