@@ -32,9 +32,9 @@ def test_only_a_large_fall_is_a_regression():
 
 
 def test_the_summary_names_every_case_that_is_slower_than_its_peer():
-    runs = [measured("quick", peer=8.0), measured("slow", peer=0.5)]
+    runs = [measured("quick", peer=18.0), measured("slow", peer=0.5)]
     overview, slower = report.summary(*report.collect(runs)).split("## Slower than the peer")
-    assert "2.0x" in overview
+    assert "3.0x" in overview
     assert "0.50x: slow" in overview
     assert "g: slow" in slower
     assert "quick" not in slower

@@ -127,6 +127,11 @@ def test_one_line_tells_a_terminal_of_compilation(tmp_path, is_terminal):
     assert counts == [str(int(is_terminal)), "0"]
 
 
+def test_a_loader_that_shows_no_code(package):
+    setup = "import fastsgd._kernels.rows as rows; rows.__loader__ = None"
+    assert fit_in(package, setup=setup) == "right compiled"
+
+
 def test_a_full_disk(package):
     pytest.importorskip("resource")
     shutil.rmtree(package / "fastsgd" / "__pycache__")

@@ -43,12 +43,14 @@ class DiskCache(caching.NullCache):
         self._name = name
 
     def _paths(self, signature: Any, context: Any) -> list[Path]:
-        digest = hashlib.sha256(f"{_build_identity(context.codegen())}{signature}".encode())
         own, users = Path(__file__).parents[1] / "__pycache__", user_cache_dir("fastsgd", False)
         # A frozen application's own folder may not outlast the process.
         folders = [users, own] if getattr(sys, "frozen", False) else [own, users]
         folders = [numba.config.CACHE_DIR] if numba.config.CACHE_DIR else folders
-        return [Path(each, f"{self._name}-{digest.hexdigest()[:20]}.kernel") for each in folders]
+        with suppress(Exception):  # a loader may show neither source nor code
+            digest = hashlib.sha256(f"{_build_identity(context.codegen())}{signature}".encode())
+            return [Path(at, f"{self._name}-{digest.hexdigest()[:20]}.kernel") for at in folders]
+        return []
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         for path in self._paths(signature, context):
@@ -58,7 +60,7 @@ class DiskCache(caching.NullCache):
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         for path in self._paths(signature, compiled.target_context):
-            with suppress(OSError):
+            with suppress(Exception):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 draft = path.with_suffix(f".{uuid4().hex}")  # others must not read half a file
                 draft.write_bytes(serialize.dumps(compiled._reduce()))
