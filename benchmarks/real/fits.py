@@ -93,13 +93,13 @@ def _by_loss(results):
 
 def tables(results, held_out=None):
     """{title: frame}. `held_out` are the results on packages that were not used for tuning."""
-    everything = pd.concat([results.assign(is_new=False), held_out], ignore_index=True)
+    everything = pd.concat([results, held_out], ignore_index=True)
     everything["speed-up"] = everything[f"{PEER} seconds"] / everything[f"{OURS} seconds"]
-    is_new, is_early = everything.is_new.isna(), everything["early stopping"]
+    is_held_out, is_early = everything.index >= len(results), everything["early stopping"]
     is_table = everything.form.isin(["raw", "standardised"])
     parts = {
-        "Default fits on tables that were not used for tuning": is_new,
-        "Default fits on the tables that were": is_table & ~is_new & ~is_early,
+        "Default fits on tables that were not used for tuning": is_held_out,
+        "Default fits on the tables that were": is_table & ~is_held_out & ~is_early,
         "The same with early stopping": is_table & is_early,
         "Default fits on text": ~is_table & ~is_early,
     }
