@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
-from fastsgd._simd.loads import gather, item, load, load_up_to, prefetch, scatter, store
+from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, column_run, entry_run
 from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, usually, width
@@ -131,15 +131,13 @@ def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: AnyFloats, lanes:
 
 
 def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
-    if ahead != row:
+    if abs(ahead - row) > FARTHEST_PREFETCH:  # the processor fetches nearer rows unasked
         prefetch_row(rows, ahead)
-    (entry, end), run = extent(rows, row), entry_run(lanes)
-    total = filled(run, lanes)
-    while entry < end:
-        x = load_up_to(rows.values, entry, end - entry, run)
-        total += x * gather(weights, rows.columns, entry, filled(run, lanes), lanes)
-        entry = opaque(entry + width(run))
-    return collapse(total, lanes)
+    (entry, end), total, other = extent(rows, row), lanes, lanes
+    while entry < end:  # two sums take turns, so that the additions overlap
+        own = load(weights, item(rows.columns, entry) * width(lanes), lanes)
+        total, other, entry = other, total + item(rows.values, entry) * own, opaque(entry + 1)
+    return total + other
 
 
 # row · weights for each model, while prefetching the row `ahead`; `lanes` is a zero for each model.
@@ -155,12 +153,11 @@ def _dense_add(rows: DenseRows, row: int, factor: float, is_signed: bool, sums: 
 
 
 def _sparse_add(rows: SparseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:
-    (entry, end), run = extent(rows, row), entry_run(0.0)
+    entry, end = extent(rows, row)
     while entry < end:
-        x, place = load_up_to(rows.values, entry, end - entry, run), (rows.columns, entry)
-        x = x if is_signed else abs(x)
-        scatter(sums, *place, gather(sums, *place, x, 0.0) + factor * x, 0.0)
-        entry = opaque(entry + width(run))
+        column, x = item(rows.columns, entry), item(rows.values, entry)
+        store(sums, column, item(sums, column) + factor * (x if is_signed else abs(x)))
+        entry = opaque(entry + 1)
 
 
 _add = by_layout(_dense_add, _sparse_add)

@@ -119,58 +119,6 @@ def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) 
     ), generate if count > 1 else _loader(1)
 
 
-def _places(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    """Pointers to array[indices[offset + k]], repeating the last index if there are too few;
-    or with a model in each lane, one pointer to all their values."""
-    array, indices, offset, like, lanes = signature.args
-    count, n_models = count_of(like) // count_of(lanes), count_of(lanes)
-    at_indices, at_array = types.void(indices, offset), types.void(array, types.int64)
-    source = _pointer(context, builder, at_indices, values[1:3], 1, INT64(1))
-    left = builder.sub(context.make_array(indices)(context, builder, values[1]).nitems, values[2])
-    if count > 1:
-        spare = cgutils.alloca_once(builder, context.get_data_type(indices.dtype), count)
-        is_short = builder.icmp_signed("<", left, INT64(count))
-        last, lanes = builder.sub(left, INT64(1)), cgutils.for_range(builder, INT64(count))
-        with builder.if_then(is_short, likely=False), lanes as lane:
-            at = vectors.call_llvm(builder, "llvm.smin.i64", INT64, [lane.index, last])
-            builder.store(builder.load(builder.gep(source, [at])), builder.gep(spare, [lane.index]))
-        source = builder.select(is_short, spare, source)
-    columns = [builder.load(builder.gep(source, [INT64(lane)])) for lane in range(count)]
-    columns = [context.cast(builder, column, indices.dtype, types.int64) for column in columns]
-    places = [(values[0], builder.mul(column, INT64(n_models))) for column in columns]
-    return [_pointer(context, builder, at_array, at, n_models, INT64(n_models)) for at in places]
-
-
-@intrinsic
-def gather(typing: Any, array: Any, indices: Any, offset: Any, like: Any, lanes: Any) -> Any:
-    """The values at the next indices, which may run on into the following row's."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        places, alignment = _places(context, builder, signature, values), array.dtype.bitwidth // 8
-        loaded = [builder.load(place, align=alignment) for place in places]
-        if len(loaded) == 1:
-            return _widened(builder, loaded[0])
-        run = ir.Constant(ir.VectorType(loaded[0].type, len(loaded)), None)
-        for lane, value in enumerate(loaded):
-            run = builder.insert_element(run, value, INT32(lane))
-        return _widened(builder, run)
-
-    return vectors.real_type(count_of(like))(array, indices, types.int64, like, lanes), generate
-
-
-@intrinsic
-def scatter(typing: Any, array: Any, indices: Any, offset: Any, value: Any, lanes: Any) -> Any:
-    """The reverse of `gather`. Earlier lanes are written last, over surplus ones."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        places = _places(context, builder, signature, values)
-        for lane, place in reversed(list(enumerate(places))):
-            own = values[3] if len(places) == 1 else builder.extract_element(values[3], INT32(lane))
-            builder.store(_narrowed(builder, own, array.dtype), place, align=4)
-
-    return types.void(array, indices, types.int64, value, lanes), generate
-
-
 def _write(context: Any, builder: Any, signature: Any, values: Any) -> None:
     count, dtype = count_of(signature.args[-1]), signature.args[0].dtype
     pointer = _pointer(context, builder, signature, values, count, INT64(count))

@@ -9,7 +9,7 @@ import numpy as np
 from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.losses import loss_terms
 from fastsgd._kernels.models import RECENT
-from fastsgd._kernels.rows import Rows, is_dense, prefetch_distance, prefetch_row, squared_norm
+from fastsgd._kernels.rows import is_dense, prefetch_distance, prefetch_row, squared_norm
 from fastsgd._kernels.sgd.schedules import Rule, decay, fill_decays, shrink_factor
 from fastsgd._kernels.sgd.state import GROUP, Block, Extra, Pass, block_rows
 from fastsgd._kernels.shuffle import RowNumbers
@@ -21,7 +21,6 @@ from fastsgd._simd.types import Real
 from fastsgd._simd.vectors import anywhere, filled, maximum, opaque, rarely, where, width
 
 _SMALLEST_SCALE, _CACHED_ROWS = 1e-6, 2**15
-_BUSY_SHARE = 0.22
 _FADING = RECENT ** np.arange(block_rows(1), -8.0, -1)
 
 
@@ -139,7 +138,6 @@ def _read_rows(
 
 @inline
 def tally_block(
-    rows: Rows,
     count: int,
     is_grouped: bool | None,
     l1_received: Extra,
@@ -151,7 +149,7 @@ def tally_block(
     intercept, length = get(state.intercept), get(state.squares)
     run, lanes, zero = column_run(intercept), width(intercept), filled(intercept, 0.0)
     like = losses = penalties = intercept_history = averaged = filled(run, zero)
-    counted, taken, moved, at = run, run, like, 0
+    counted, taken, at = run, run, 0
     while at < count:
         own, is_row = at * lanes, ramp(run) + at < count
         weight = where(is_row, load(block.weights, at, run), 0.0)
@@ -175,8 +173,6 @@ def tally_block(
         if l1_received is not None:
             penalty += get(state.l1) * scale * load(block.magnitudes, own, like)
         losses += value
-        if not is_dense(rows):
-            moved += where(slope != 0.0, 1.0, 0.0)
         penalties += where(weight != 0.0, penalty, 0.0)
         counted += where(weight != 0.0, 1.0, 0.0)
         taken += _advance(at, count, run, block)
@@ -188,8 +184,6 @@ def tally_block(
             _measure(at, count, (value, target, prediction, weight), state, block)
         intercept, at = last(after, zero), opaque(at + width(run))
 
-    # Where many rows move the weights, guessing which ones costs more than moving them all.
-    block.is_busy = collapse(moved, 0.0) > _BUSY_SHARE * count
     final = (count - 1) * lanes
     put(state.scale, load(block.scales, final + lanes, zero))
     if l1_received is not None:

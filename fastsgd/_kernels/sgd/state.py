@@ -62,7 +62,6 @@ class Block(Protocol):
     distance: int
     measures: bool
     is_far: bool
-    is_busy: bool
     has_objective: bool
 
     def __getattr__(self, name: str) -> Floats: ...

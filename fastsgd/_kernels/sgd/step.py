@@ -35,7 +35,7 @@ def take_steps(
             continue
         count, is_folded = max(count, 1), False
         intercept = _learn(is_grouped, examples, order[start:], count, weights, state)
-        tally_block(examples.rows, count, is_grouped, l1_received, history, state, block)
+        tally_block(count, is_grouped, l1_received, history, state, block)
         put(state.intercept, intercept)
         start += count
 

@@ -7,10 +7,14 @@ from fastsgd._kernels.rows import DenseRows, SparseRows, by_layout, dot, extent
 from fastsgd._kernels.sgd.schedules import Rule, step_fraction, truncate
 from fastsgd._kernels.sgd.state import GROUP, Block, Extra, Pass, Weights
 from fastsgd._simd.jit import inline
-from fastsgd._simd.loads import gather, get, item, load, load_up_to, prefetch, put, scatter, store
-from fastsgd._simd.runs import collapse, column_run, entry_run, ramp
+from fastsgd._simd.loads import get, item, load, load_up_to, prefetch, put, store
+from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import anywhere, clip, filled, opaque, rarely, where, width
+
+Starts = tuple[int, int, int]  # of the last row, the next, and one to prefetch
+Norms = tuple[Real, Real]  # the sums of weights' squares, and of their magnitudes
+Sums = tuple[Real, Norms]  # their product with a row comes first
 
 
 class Move(NamedTuple):
@@ -57,116 +61,85 @@ def _move_before(at: int, step: Real, block: Block) -> Move:
 
 @inline
 def _moved(
-    before: Real, received: Real, x: Real, move: Move, inverse_scale: Real, l1: Extra
-) -> tuple[Real, Real, Real]:
-    """Weights after the step, after the L1 step too, and the L1 penalty that they have received."""
-    stepped = before + move.step * x
-    if l1 is None:
-        return stepped, stepped, received
-    after = truncate(stepped, received, move.l1_accrued, inverse_scale)
-    return stepped, after, received + move.scale * (after - stepped)
+    stored: Floats, l1_received: Extra, history: Extra, move: Move, at: int, x: Real, norms: Norms
+) -> tuple[Real, Norms]:
+    """Move the weights of a row's values x. Returns them, and the norms with theirs added."""
+    squares, magnitudes = norms
+    before = load(stored, at, squares)
+    after = stepped = before + move.step * x
+    if l1_received is not None:
+        received = load(l1_received, at, squares)
+        after = truncate(stepped, received, move.l1_accrued, move.inverse_scale)
+        store(l1_received, at, received + move.scale * (after - stepped))
+        magnitudes += abs(stepped)
+    store(stored, at, after)
+    if history is not None:
+        store(history, at, load(history, at, squares) - move.mass * (after - before))
+    return after, (squares + stepped * stepped, magnitudes)
 
 
 @inline
 def _sweep_at(
     rows: DenseRows,
-    stored: Floats,
-    l1_received: Extra,
-    history: Extra,
+    weights: Weights,
     move: Move,
-    starts: tuple[int, int, int],
+    starts: Starts,
     column: int,
     left: int,
-    sums: tuple[Real, Real, Real],
-) -> tuple[Real, Real, Real]:
-    (product, squares, magnitudes), run = sums, column_run(move.step)
+    sums: Sums,
+) -> Sums:
+    (product, norms), run = sums, column_run(move.step)
     prefetch(rows.values, starts[2] + column)
     x = load_up_to(rows.values, starts[0] + column, left, run)
     following = load_up_to(rows.values, starts[1] + column, left, run)
-    at = column * width(move.step)
-    before = received = load(stored, at, product)
-    if l1_received is not None:
-        received = load(l1_received, at, product)
-    stepped, after, received = _moved(before, received, x, move, move.inverse_scale, l1_received)
-    store(stored, at, after)
-    if l1_received is not None:
-        store(l1_received, at, received)
-        magnitudes += abs(stepped)
-    if history is not None:
-        store(history, at, load(history, at, product) - move.mass * (after - before))
-    return product + after * following, squares + stepped * stepped, magnitudes
+    after, norms = _moved(*weights[:3], move, column * width(move.step), x, norms)
+    return product + after * following, norms
 
 
 def _dense_sweep(
     rows: DenseRows, at: int, step: Real, weights: Weights, state: Pass, block: Block
 ) -> Real:
-    lanes = filled(step, 0.0)
-    n_columns = rows.n_columns
-    stored, l1_received, history, _, _ = weights
+    lanes, n_columns = filled(step, 0.0), rows.n_columns
     move, run = _move_before(at, step, block), column_run(lanes)
     starts = move.row, item(block.rows, GROUP + at), item(block.rows, GROUP + at + block.distance)
     zero, column = filled(run, lanes), 0
-    sums = others = zero, zero, zero
+    sums = others = zero, (zero, zero)
     while column + width(run) < n_columns + (width(run) == 1):
         # Two sets of sums take turns, so that the additions overlap.
-        sums = _sweep_at(rows, stored, l1_received, history, move, starts, column, width(run), sums)
-        sums, others = others, sums
+        sums, others = others, _sweep_at(rows, weights, move, starts, column, width(run), sums)
         column = opaque(column + width(run))
     if width(run) > 1:
-        left = n_columns - column
-        sums = _sweep_at(rows, stored, l1_received, history, move, starts, column, left, sums)
+        sums = _sweep_at(rows, weights, move, starts, column, n_columns - column, sums)
     # To the end of the last vector: masked lanes are not read, but their cache line is waited for.
     prefetch(rows.values, starts[2] + column + width(run) - 1)
-    _refresh_norms(move, sums[1] + others[1], sums[2] + others[2], l1_received, state)
+    norms = sums[1][0] + others[1][0], sums[1][1] + others[1][1]
+    _refresh_norms(move, norms, weights.l1_received, state)
     return collapse(sums[0] + others[0], lanes)
 
 
 @inline
-def _refresh_norms(
-    move: Move, squares: Real, magnitudes: Real, l1_received: Extra, state: Pass
-) -> None:
+def _refresh_norms(move: Move, norms: Norms, l1_received: Extra, state: Pass) -> None:
     """As in scikit-learn, they are those of the weights that the last step touched."""
-    squares, magnitudes = collapse(squares, move.step), collapse(magnitudes, move.step)
+    squares, magnitudes = collapse(norms[0], move.step), collapse(norms[1], move.step)
     put(state.squares, where(move.step != 0.0, squares, get(state.squares)))
     if l1_received is not None:
         put(state.magnitudes, where(move.step != 0.0, magnitudes, get(state.magnitudes)))
 
 
-@inline
-def _sparse_move(
-    rows: SparseRows, move: Move, stored: Floats, l1_received: Extra, history: Extra, state: Pass
-) -> None:
-    (entry, end), lanes = extent(rows, move.row), filled(move.step, 0.0)
-    run = entry_run(lanes)
-    squares = magnitudes = filled(run, lanes)
-    while entry < end:
-        x, is_own = load_up_to(rows.values, entry, end - entry, run), ramp(run) < end - entry
-        before = received = gather(stored, rows.columns, entry, squares, lanes)
-        if l1_received is not None:
-            received = gather(l1_received, rows.columns, entry, squares, lanes)
-        inverse_scale = where(is_own, move.inverse_scale, 0.0)
-        stepped, after, received = _moved(before, received, x, move, inverse_scale, l1_received)
-        scatter(stored, rows.columns, entry, after, lanes)
-        stepped = where(is_own, stepped, 0.0)
-        squares += stepped * stepped
-        if l1_received is not None:
-            scatter(l1_received, rows.columns, entry, received, lanes)
-            magnitudes += abs(stepped)
-        if history is not None:
-            undone = gather(history, rows.columns, entry, after, lanes)
-            scatter(history, rows.columns, entry, undone - move.mass * (after - before), lanes)
-        entry = opaque(entry + width(run))
-    _refresh_norms(move, squares, magnitudes, l1_received, state)
-
-
 def _sparse_sweep(
     rows: SparseRows, at: int, step: Real, weights: Weights, state: Pass, block: Block
 ) -> Real:
-    stored, l1_received, history, _, _ = weights
-    if (l1_received is not None and at > 0) or block.is_busy or anywhere(step != 0.0):
-        _sparse_move(rows, _move_before(at, step, block), stored, l1_received, history, state)
+    (stored, l1_received, history, _, _), lanes = weights, filled(step, 0.0)
+    if (l1_received is not None and at > 0) or anywhere(step != 0.0):
+        move, norms = _move_before(at, step, block), (lanes, lanes)
+        entry, end = extent(rows, move.row)
+        while entry < end:
+            own, x = item(rows.columns, entry) * width(lanes), item(rows.values, entry)
+            norms = _moved(stored, l1_received, history, move, own, x, norms)[1]
+            entry = opaque(entry + 1)
+        _refresh_norms(move, norms, l1_received, state)
     row, ahead = item(block.rows, GROUP + at), item(block.rows, GROUP + at + block.distance)
-    return dot(rows, row, ahead, stored, filled(step, 0.0))
+    return dot(rows, row, ahead, stored, lanes)
 
 
 sweep = by_layout(_dense_sweep, _sparse_sweep)
