@@ -170,18 +170,20 @@ def _settle_intercept(certificate: Certificate) -> None:
         tolerance = data.moments.weight / n_rows * (loss.high - loss.low)
     if abs(first_slope) <= tolerance:
         return
-    data.total_with(state := data.new_state(), primal_sums, loss, theta)  # it holds the scores
+    first = data.total_with(state := data.new_state(), primal_sums, loss, theta)  # keeps the scores
 
     @cache
     def slope(shift: float) -> float:
+        sums: Any = objective.dual_sums(state, np.array((shift,)), 1.0) if shift else first
         moved = np.append(theta[:-1], theta[-1] + shift)
-        sums = objective.dual_sums(state, np.array((shift,)), 1.0)
         certificate.offer(moved, sums.loss / n_rows + objective.penalty(moved))
         return sums.slope if abs(sums.slope) > tolerance else 0.0
 
-    # Twice a Newton step, if the curvature has grown as the loss has shrunk.
-    reach = -2 * slope(0.0) / n_rows / constant.curvature * abs(certificate.value / constant.value)
-    if abs(slope(0.0)) > tolerance and 0 < abs(reach) < math.inf:
+    reach = -slope(0.0) / np.float64(first.curvature)  # a Newton step
+    if loss.is_piecewise:  # twice one, if the curvature has grown as the loss has shrunk
+        reach = -2 * slope(0.0) / n_rows / constant.curvature
+        reach *= abs(certificate.value / constant.value)
+    if 0 < abs(reach) < math.inf:
         while slope(reach) / slope(0.0) > 0:
             reach *= 4
         if math.isfinite(slope(reach)):

@@ -7,6 +7,7 @@ that has proved slow, by the Hessian of a sample of the rows.
 """
 
 import math
+from collections.abc import Callable
 from operator import call
 from typing import Any, cast
 
@@ -54,7 +55,8 @@ class QuadraticModel:
     That of squared error serves all steps, targets and penalties.
     """
 
-    damping = 0.0
+    damping, _products = 0.0, 0
+    _solve: Callable[[Floats, Mask], Floats] | None = None  # an earlier step's preconditioner
 
     def __init__(self, objective: Objective, is_warm: bool = False) -> None:
         data, self._loss, self._objective = objective.data, objective.loss, objective
@@ -77,7 +79,6 @@ class QuadraticModel:
         self._diagonal = np.where(self._variance, self._l2, np.inf)
         curvature = data.n_rows * objective.constant.curvature
         self._ridge = np.full_like(units, _RIDGE * curvature * self._variance)
-        self._resolved = NOTHING
         is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
         is_kept = not self._loss.is_piecewise and data.n_models <= _MOST_KEPT
         self._key, self._may_reuse = is_constant or (is_kept and data.role), is_constant or is_warm
@@ -102,11 +103,11 @@ class QuadraticModel:
         arguments = self._loss, theta, True, smoothing, threshold, shift
         sums = self._data.total_with(self.state, primal_sums, *arguments)
         if self._key and self.is_exact:
-            known = self._data.shared[self._key] = known or (shift.copy(), sums.hessian)
-            sums, self._may_reuse = sums._replace(hessian=known[1].copy()), self._key is True
+            self._data.shared[self._key] = known or (shift.copy(), sums.hessian)
+            self._may_reuse = self._key is True
         # Rows above the threshold are sampled only once, which leaves room for more of the others.
         self._sampled_curvature = threshold * sums.sampled or sums.curvature
-        return sums
+        return sums._replace(hessian=known[1]) if known else sums
 
     def evaluate(self, theta: Floats, mu: float) -> PrimalSums:
         """The value and gradient alone. The state stays as it is."""
@@ -115,16 +116,18 @@ class QuadraticModel:
     def inverse(self, theta: Floats, mu: float) -> tuple[Floats, Floats]:
         """The centre, and the inverse of the objective's Hessian for the weights that are free."""
         for _ in range(1 if self._key else 2):  # a first expansion has secants for curvatures
-            lower, own, _ = self._curvatures(self.expand(theta, Smoothing(mu, mu)))
+            matrix, own, _ = self._curvatures(self.expand(theta, Smoothing(mu, mu)))
         scales = (own + self._diagonal + self._ridge) ** -0.5
         scales[:-1] *= (theta[:-1] != 0) | (not self._l1.size)
-        np.fill_diagonal(scaled := symmetric(lower) * scales * scales[:, None], 1 + 100 * _RIDGE)
+        np.fill_diagonal(scaled := matrix * scales * scales[:, None], 1 + 100 * _RIDGE)
         return -self._shift, np.linalg.inv(scaled) * scales * scales[:, None]
 
     def lower_ridge(self) -> None:
         """A wild cell inflates its column's ridge, until that hides what the other rows have to
         gain. So if it binds, or a proof fails, it yields to the rows that have curvature."""
-        self._ridge[(self._resolved > 0) & (self._ridge > _EXACT * self._resolved)] /= 100
+        own, off_centre = self._latest
+        resolved = own * (1 - _EXACT) - own[..., -1:] * off_centre * off_centre
+        self._ridge[(resolved > 0) & (self._ridge > _EXACT * resolved)] /= 100
 
     def slope(self, theta: Floats, sums: PrimalSums, step: Floats) -> float:
         """Of the objective, on arriving at `theta` along `step`."""
@@ -141,11 +144,11 @@ class QuadraticModel:
         Iterations end once the gradient has shrunk by `accuracy`, or the model has fallen by
         `room`, which is all that the objective could.
         """
-        data, (lower, own, off_centre) = self._data, self._curvatures(sums)
+        data, (matrix, own, off_centre) = self._data, self._curvatures(sums)
         off_centre[-1] = 0.0
         off_centre *= self._is_centred
+        self._latest = own, off_centre
         # A ridge keeps rounding in the gradient from becoming a step along dependent columns.
-        self._resolved = own * (1 - _EXACT) - own[..., -1:] * off_centre * off_centre
         diagonal = self._diagonal + _RIDGE * own + self._ridge
         if self.damping and not self._loss.is_piecewise:  # as in Levenberg and Marquardt's method
             diagonal += self.damping * self._variance
@@ -153,23 +156,21 @@ class QuadraticModel:
         gradient = self._centred(sums.gradient + self._l2 * theta)
         if self.is_exact and not self._l1.size and theta.ndim == 1:
             step = -gradient
-            cholesky_solve(sums.hessian, self._padded_shift.size, diagonal, step)
+            cholesky_solve(sums.hessian.copy(), self._padded_shift.size, diagonal, step)
         else:
             # A sampled Hessian has cost many products, and is worth a finer step.
-            effort = accuracy / (3 if self._rows else 1), room, self._budget
+            effort = accuracy / (3 if self._rows or self._solve else 1), room, self._budget
             effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else effort
             step, fall, is_done = np.zeros_like(theta), 0.0, False
             is_sparse = isinstance(data, Dataset) and data.is_sparse and not self._rows
             if self._l1.size and theta.ndim == 1 and (self.is_exact or is_sparse):
                 parts = 1 / (own + diagonal), diagonal, self._padded_shift[: theta.size]
                 terms = np.array((theta, gradient, self._l1, *parts))
-                step, fall, is_done = self._by_coordinates(lower, terms, accuracy)
+                step, fall, is_done = self._by_coordinates(sums.hessian, terms, accuracy)
             if not is_done:
-                hessian, start = self._hessian(lower, own, diagonal), (theta, step, fall)
+                hessian, start = self._hessian(matrix, own, diagonal), (theta, step, fall)
                 step, is_done = conjugate_gradients(hessian, start, gradient, self._l1, effort)
-            if not is_done:  # a better preconditioner is then worth its cost
-                self._budget = min(2 * self._budget, _MOST_PRODUCTS)
-                self._rows = self._affordable_rows(self._budget)
+            self._plan_preconditioner(is_done)
         decrement = -inner(gradient, step)
         if 10 * inner(step, self._ridge * step) > decrement > ROUNDING * room:
             self.lower_ridge()
@@ -179,13 +180,23 @@ class QuadraticModel:
         self._shift -= off_centre[:-1]
         return step, max(decrement, 0.0)
 
-    def _by_coordinates(self, lower: Floats, terms: Floats, accuracy: float) -> tuple[Any, ...]:
+    def _plan_preconditioner(self, is_enough: bool) -> None:
+        """One that was too weak makes a better one worth its cost. Otherwise it serves until the
+        products since have cost half as much as it did."""
+        if not is_enough and (self._rows or not self._solve):
+            self._budget = min(2 * self._budget, _MOST_PRODUCTS)
+        if not is_enough or (self._solve and 2 * self._products > self._budget):
+            self._rows = self._affordable_rows(self._budget)
+        elif self._solve:
+            self._rows = 0.0
+
+    def _by_coordinates(self, whole: Floats, terms: Floats, accuracy: float) -> tuple[Any, ...]:
         """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
         Hessian, or else on those sparse columns whose weights could move."""
         data, (theta, gradient, l1, inverse, _, c) = cast(Dataset, self._data), terms
         step, free, effort = np.zeros_like(theta), np.arange(theta.size), (accuracy**4, _FEW_SWEEPS)
         if self.is_exact:
-            lines, c[:] = as_rows(symmetric(lower)), 0.0
+            lines, c[:] = as_rows(whole.reshape(padded(theta.size), -1)), 0.0
         else:
             free = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[:-1])
             effort = accuracy / 3, _MOST_SWEEPS
@@ -211,13 +222,13 @@ class QuadraticModel:
         return self._data.total_with(self.state, sums.hessian_product, vector)
 
     def _curvatures(self, sums: PrimalSums) -> tuple[Floats, Floats, Floats]:
-        """The lower triangle of the loss's Hessian, if there is one, its exact diagonal, and the
+        """The loss's Hessian, if there is one, its exact diagonal, and the
         rows' mean about the centre. That diagonal replaces what a sample has all but missed."""
         size, side = self._variance.size, self._padded_shift.size
-        lower = sums.hessian.reshape(-1, side)[:size, :size]
+        matrix = sums.hessian.reshape(-1, side)[:size, :size]
         sampled = sums.hessian[: size * side : side + 1]
         if self.is_exact:
-            return lower, sampled, lower[-1] / (sums.curvature or 1.0)
+            return matrix, sampled, matrix[-1] / (sums.curvature or 1.0)
         weight, _, mean, variance = self._data.total_with(self.state, column_moments)
         if self._is_centred and weight and not sampled.size:
             self._shift[:] = -mean
@@ -225,44 +236,48 @@ class QuadraticModel:
         exact = weight * (np.append(variance, 0.0) + off_centre * off_centre)
         if sampled.size:
             np.copyto(sampled, exact, where=2 * sampled < exact)
-        return lower, exact, off_centre
+        return matrix, exact, off_centre
 
-    def _hessian(self, lower: Floats, own: Floats, diagonal: Floats) -> Hessian:
+    def _hessian(self, matrix: Floats, own: Floats, diagonal: Floats) -> Hessian:
         inverse = 1 / (own + diagonal)
         ridge = np.where(inverse, diagonal, 0.0)
 
-        def times_by_rows(vector: Floats) -> Floats:
+        def times(vector: Floats) -> Floats:
+            if self.is_exact:
+                product = np.einsum("ij,j", matrix, vector.ravel()).reshape(vector.shape)
+                return product + ridge * vector
             check_cancelled()
+            self._products += 1
             return self._centred(self._product(self._uncentred(vector))) + ridge * vector
 
-        if not lower.size:
-            return Hessian(times_by_rows, lambda slopes, free: slopes * inverse * free, inverse)
-        if lower.ndim == 3:  # a block for each class
-            blocks = [Cholesky(*pair).solve for pair in zip(lower, diagonal, strict=True)]
-            return Hessian(times_by_rows, lambda *v: np.array([*map(call, blocks, *v)]), inverse)
-        solve = Cholesky(lower, diagonal).solve
-        if not self.is_exact:
-            return Hessian(times_by_rows, solve, inverse)
-        whole = symmetric(lower).reshape(*own.shape, -1)
-        return Hessian(lambda v: np.einsum("...j,j", whole, v.ravel()) + ridge * v, solve, inverse)
+        solve = self._solve or (lambda slopes, free: slopes * inverse * free)
+        if matrix.size:
+            solve = _factorised(matrix, diagonal)
+            if self._budget > FIRST_BUDGET or not self.is_exact:
+                self._solve, self._products = solve, 0
+        return Hessian(times, solve, inverse)
 
 
-def symmetric(lower: Floats) -> Floats:
-    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.mT)
+def _factorised(matrix: Floats, diagonal: Floats) -> Callable[[Floats, Mask], Floats]:
+    if matrix.ndim == 2:
+        return Cholesky(matrix, diagonal).solve
+    blocks = [Cholesky(*pair).solve for pair in zip(matrix, diagonal, strict=True)]  # by class
+    return lambda *both: np.array([*map(call, blocks, *both)])
 
 
 class Cholesky:
     """Solves with a part of a matrix, which is factorised anew only when that part changes."""
 
-    def __init__(self, lower: Floats, diagonal: Floats) -> None:
-        self._lower, self._diagonal, self._factor, self._chosen = lower, diagonal, NOTHING, b""
+    def __init__(self, matrix: Floats, diagonal: Floats) -> None:
+        self._matrix, self._diagonal, self._factor, self._chosen = matrix, diagonal, NOTHING, b""
 
     def solve(self, vector: Floats, is_chosen: Mask) -> Floats:
         part, solution, diagonal = vector[is_chosen], np.zeros(vector.shape), NOTHING
         if self._chosen != (chosen := is_chosen.tobytes()):
             self._chosen, diagonal, kept = chosen, self._diagonal[is_chosen], is_chosen.ravel()
             self._factor = np.zeros((part.size, padded(part.size)))
-            self._factor[:, : part.size] = self._lower[kept].compress(kept, axis=1)
+            own = self._matrix if kept.all() else self._matrix[kept].compress(kept, axis=1)
+            self._factor[:, : part.size] = own
         cholesky_solve(self._factor.ravel(), padded(part.size), diagonal, part)
         solution[is_chosen] = part
         return solution

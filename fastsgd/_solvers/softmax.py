@@ -25,7 +25,7 @@ from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import AnyFloats, Floats, Indices
 from fastsgd._solvers.conjugate_gradients import Hessian
 from fastsgd._solvers.objective import Constant, Factors, Objective
-from fastsgd._solvers.quadratic import Cholesky, QuadraticModel, hessian_rows, symmetric
+from fastsgd._solvers.quadratic import Cholesky, QuadraticModel, hessian_rows
 from fastsgd._threads import check_cancelled
 
 _ABSENT = 1e-30  # the share of a class that has no weight
@@ -173,23 +173,23 @@ class SoftmaxModel(QuadraticModel):
             rest = np.append(self._shift, 0.0)
             own = np.maximum(own + rest * (2 * first + rest * first[:, -1:]), 0.0)
             first += rest * first[:, -1:]
-        lower = blocks.reshape(-1, shift.size, shift.size)[:, :size, :size]
-        if lower.size:
-            lower = _laplacian(lower, pairs, n_classes) if self._is_whole else lower
-            sampled = np.einsum("...ii->...i", lower).reshape(own.shape)
+        matrix = blocks.reshape(-1, shift.size, shift.size)[:, :size, :size]
+        if matrix.size:
+            matrix = _laplacian(matrix, pairs, n_classes) if self._is_whole else matrix
+            sampled = np.einsum("...ii->...i", matrix).reshape(own.shape)
             np.copyto(sampled, own, where=(2 * sampled < own) & (not self.is_exact))
             own = sampled if self.is_exact else own
-        return lower, own, first.sum(axis=0) / (first[:, -1].sum() or 1.0)
+        return matrix, own, first.sum(axis=0) / (first[:, -1].sum() or 1.0)
 
-    def _hessian(self, lower: Floats, own: Floats, diagonal: Floats) -> Hessian:
-        hessian, centred = super()._hessian(lower, own, diagonal), self._objective.centred
+    def _hessian(self, matrix: Floats, own: Floats, diagonal: Floats) -> Hessian:
+        hessian, centred = super()._hessian(matrix, own, diagonal), self._objective.centred
         return hessian._replace(solve=lambda v, free: centred(hessian.solve(centred(v), free)))
 
 
 def _laplacian(links: Floats, pairs: Indices, n_classes: int) -> Floats:
-    """Σ (e_j - e_k)(e_j - e_k)ᵀ ⊗ link, from the links' lower triangles."""
+    """Σ (e_j - e_k)(e_j - e_k)ᵀ ⊗ link."""
     size, (j, k) = links.shape[-1], pairs.T
     whole = np.zeros((n_classes, size, n_classes, size))
-    whole[j, :, k] = whole[k, :, j] = -symmetric(links)
+    whole[j, :, k] = whole[k, :, j] = -links
     np.einsum("jajb->jab", whole)[:] = -whole.sum(axis=2)
     return whole.reshape(n_classes * size, -1)

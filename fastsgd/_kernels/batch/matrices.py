@@ -1,4 +1,4 @@
-"""Symmetric matrices of up to some hundred columns: flat, padded, and kept in the lower triangle.
+"""Symmetric matrices of up to some hundred columns: flat and padded.
 
 At this size a call into BLAS costs more than the arithmetic, and its results depend on its threads.
 """
@@ -75,9 +75,15 @@ def sample_row(
 
 @inline
 def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
+    """And copy the lower triangle, which alone was summed, to the upper."""
     count = int(waiting[0]) % ROWS_AT_ONCE
     if count:
         _add_outer_products(waiting[WIDEST:], count, size, matrix)
+    for i in range(size if item(waiting, 0) else 0):
+        j = 0
+        while j < i:
+            store(matrix, j * padded(size) + i, item(matrix, i * padded(size) + j))
+            j = opaque(j + 1)
 
 
 @inline
