@@ -107,7 +107,7 @@ class Newton:
         certificate, start, n_rows = self._certificate, self._theta, self._n_rows
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
         # Softmax takes its Hessian only for the next step.
-        is_expanded = step.ndim > 1 or (self._model.is_exact and not self._missed)
+        is_expanded = step.ndim > 1 or not (self._model.is_sampled or self._missed)
         for _ in range(_MOST_BACKTRACKS):
             trial = start + length * step
             if is_expanded:

@@ -83,7 +83,7 @@ class QuadraticModel:
         is_kept = not self._loss.is_piecewise and data.n_models <= _MOST_KEPT
         self._key, self._may_reuse = is_constant or (is_kept and data.role), is_constant or is_warm
         self._budget, self._rows = FIRST_BUDGET, self._affordable_rows(FIRST_BUDGET)
-        if 0 < self._rows < math.inf:  # the diagonal may do, for less than one sampled Hessian
+        if self.is_sampled:  # the diagonal may do, for less than one sampled Hessian
             self._budget, self._rows = FIRST_BUDGET // 2, 0.0
 
     def _affordable_rows(self, budget: float) -> float:
@@ -92,6 +92,10 @@ class QuadraticModel:
     @property
     def is_exact(self) -> bool:
         return self._rows == math.inf
+
+    @property
+    def is_sampled(self) -> bool:
+        return 0 < self._rows < math.inf
 
     def expand(self, theta: Floats, smoothing: Smoothing) -> PrimalSums:
         check_cancelled()
