@@ -130,13 +130,21 @@ def _dense_dot(rows: DenseRows, row: int, ahead: int, weights: AnyFloats, lanes:
     return collapse(total + own * load_up_to(rows.values, first + column, left, run), lanes)
 
 
+@inline
+def _term(rows: SparseRows, entry: int, weights: AnyFloats, lanes: Real) -> Real:
+    return item(rows.values, entry) * load(weights, item(rows.columns, entry) * width(lanes), lanes)
+
+
 def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lanes: Real) -> Real:
     if abs(ahead - row) > FARTHEST_PREFETCH:  # the processor fetches nearer rows unasked
         prefetch_row(rows, ahead)
     (entry, end), total, other = extent(rows, row), lanes, lanes
+    while end - entry > _SHORT_ROW // 2:  # the second loop alone is mispredicted less
+        total += _term(rows, entry, weights, lanes) + _term(rows, entry + 1, weights, lanes)
+        other += _term(rows, entry + 2, weights, lanes) + _term(rows, entry + 3, weights, lanes)
+        entry = opaque(entry + 4)
     while entry < end:  # two sums take turns, so that the additions overlap
-        own = load(weights, item(rows.columns, entry) * width(lanes), lanes)
-        total, other, entry = other, total + item(rows.values, entry) * own, opaque(entry + 1)
+        total, other, entry = other, total + _term(rows, entry, weights, lanes), opaque(entry + 1)
     return total + other
 
 
