@@ -13,7 +13,7 @@ from fastsgd._simd.runs import collapse, collapse_four, column_run, entry_run, u
 from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
-_ZEROS_EVERY = 4  # sweeps
+_ZEROS_EVERY, _PATIENCE, _LONGEST_STRIDE = 4, 20, 1.6  # sweeps, and a multiple of the best step
 Terms = tuple[Floats, ...]
 _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
 
@@ -138,20 +138,22 @@ def descend_by_coordinates(
 ) -> tuple[float, bool]:
     """Minimise gradient · step + step · H step / 2 + l1 · |theta + step| (Friedman, Hastie and
     Tibshirani, 2010). Here H = M - c cᵀ + ridge, with the `inverse` diagonal. Dense `lines` are M,
-    and sparse ones an A with M = A Aᵀ.
+    and sparse ones an A with M = A Aᵀ. Later sweeps over-relax (Young, 1954), which correlated
+    columns need.
 
     `products` holds linesᵀ · step. Returns about twice the fall, and whether a sweep's was small.
     """
     theta, gradient, l1, inverse, ridge, c = terms
     total = along_c = 0.0
     for sweep in range(most_sweeps):
-        fall = 0.0
+        fall, stride = 0.0, min(1.0 + sweep / _PATIENCE, _LONGEST_STRIDE)
         for j in range(step.size):
             if sweep % _ZEROS_EVERY and step[j] == -theta[j]:
                 continue
             slope = gradient[j] + ridge[j] * step[j] - c[j] * along_c
             slope += products[j] if is_dense(lines) else dot(lines, j, j, products, 0.0)
-            aim, limit = theta[j] + step[j] - slope * inverse[j], l1[j] * inverse[j]
+            rate = stride * inverse[j]
+            aim, limit = theta[j] + step[j] - slope * rate, l1[j] * rate
             moved = aim - min(max(aim, -limit), limit) - theta[j]
             change = moved - step[j]
             if inverse[j] and change:
