@@ -151,7 +151,11 @@ class SGDEstimator(LinearModel):
         return coefs, require_finite_values(intercepts, "intercept_")
 
     def _train(
-        self, every: Sequence[Parameters], data: Summable, start: Models, before: Sequence[Run] = ()
+        self,
+        every: Sequence[Parameters],
+        data: Summable,
+        start: Models,
+        before: list[Run] | None = None,
     ) -> list[Result]:
         """A result for each of some parameters that differ only in numbers, and so share passes.
         "auto" takes one at a time, and can start from the runs `before`."""

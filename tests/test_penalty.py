@@ -250,3 +250,38 @@ def test_partial_fit_says_what_to_use():
     with pytest.raises(ValueError, match="Use fit, or a number"):
         model.partial_fit(*DIABETES)
     assert not hasattr(model, "coef_")
+
+
+def tall(flaw):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((900, 6))
+    y = X @ [1.0, -1.0, 0.5, 0.0, 2.0, 0.3] + rng.standard_normal(900)
+    if flaw == "offset and constant":
+        X[:, 0], X[:, 3] = X[:, 0] + 1e6, 7.0
+    elif flaw == "repeated column":
+        X[:, 3] = X[:, 2]
+    elif flaw == "signal in a tiny difference":
+        X[:, 4] = 1e6 * X[:, 3] + X[:, 4]
+        X[:, 3] *= 1e6
+    elif flaw == "wild row":
+        X[5, :2] = 1e6
+    return X, y
+
+
+@PENALTIES
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    "flaw",
+    [None, "offset and constant", "repeated column", "signal in a tiny difference", "wild row"],
+)
+def test_a_path_on_a_tall_table_fits_its_rows_as_well_as_separate_fits(flaw, fit_intercept, kind):
+    X, y = tall(flaw)
+    weights = np.random.default_rng(1).integers(0, 4, len(y))
+    model = SGDRegressor(penalty=kind, learning_rate="auto", fit_intercept=fit_intercept, tol=1e-6)
+    settings = {"cv": 2, "return_train_score": True}
+    ours, theirs = (
+        cls(model, {"alpha": [0.3, 0.003]}, **settings).fit(X, y, sample_weight=weights).cv_results_
+        for cls in (SGDSearchCV, GridSearchCV)
+    )
+    assert np.isfinite(ours["share_rescued"]).all()
+    assert_allclose(ours["mean_train_score"], theirs["mean_train_score"], atol=1e-3)

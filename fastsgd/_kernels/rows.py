@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
-from fastsgd._simd.runs import collapse, column_run, entry_run
+from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, usually, width
 
@@ -52,8 +52,6 @@ def padded(n_columns: int) -> int:
 
 
 is_dense = by_layout(lambda rows: True, lambda rows: False)
-
-_run_of = by_layout(lambda rows: column_run(0.0), lambda rows: entry_run(0.0))
 
 # A vector of a dense row's columns, or one entry of a sparse row.
 cell_run = by_layout(lambda rows: column_run(0.0), lambda rows: 0.0)
@@ -108,7 +106,7 @@ prefetch_row = by_layout(_prefetch_dense, _prefetch_sparse)
 @inline
 def squared_norm(rows: Rows, row: int) -> float:
     first, end = extent(rows, row)
-    total = _run_of(rows)
+    total = column_run(0.0)
     for entry in range(first, end, width(total)):
         x = load_up_to(rows.values, entry, end - entry, total)
         total += x * x

@@ -9,7 +9,7 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from fastsgd._simd import vectors
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, DOUBLE, ENTRIES_AT_ONCE, INT32, Vector, count_of
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, DOUBLE, INT32, WIDE_RUN, Vector, count_of
 
 
 def _run(lanes: Any, count: int) -> tuple[Any, Any]:
@@ -24,9 +24,9 @@ def column_run(typing: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def entry_run(typing: Any, lanes: Any) -> Any:
-    """The same for the entries of a sparse row."""
-    return _run(lanes, ENTRIES_AT_ONCE)
+def wide_run(typing: Any, lanes: Any) -> Any:
+    """The same, but as wide as pays where each vector takes little work."""
+    return _run(lanes, WIDE_RUN)
 
 
 def _along_run(emit: Callable[..., Any], value: Any, lanes: Any, is_reduced: bool = True) -> Any:

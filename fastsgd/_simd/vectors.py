@@ -17,7 +17,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.types import DOUBLES_IN_A_REGISTER, HAS_MASKED_LOADS, Real
 
 COLUMNS_AT_ONCE, WIDEST = DOUBLES_IN_A_REGISTER, 8
-ENTRIES_AT_ONCE = 8 if HAS_MASKED_LOADS else 4
+WIDE_RUN = 8 if HAS_MASKED_LOADS else 4
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 

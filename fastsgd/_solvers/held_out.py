@@ -29,7 +29,7 @@ class HeldOut:
         self._splits = [(problem, problem)]  # each row is left out in turn
         own = problem.objectives[0]  # one Newton step cannot undo a wild target's pull on a corner
         if n_folds == 1 or not problem.is_narrow or own.origin.ndim > 1 or own.constant.left_out:
-            parts = map(data.fold, range(n_folds))
+            parts, problem = map(data.fold, range(n_folds)), problem._replace(is_trial=True)
             self._splits = [(problem.on(a), problem.on(b)) for a, b in parts if a.n_rows * b.n_rows]
 
     def loss(

@@ -29,7 +29,6 @@ from fastsgd._simd.types import Floats, Records
 # exponential slope, and there if rows are sparse, since most categories have little to say.
 _PRIOR, _SCORE_PRIOR, _SPARSE_SCORE_PRIOR = 0.5, 5.0, 100.0
 _WIDEST_FOR_INVERSE = 64
-_ROWS_PER_COLUMN = 40  # enough for the scales
 _SPARSEST_TO_CENTRE = 8  # columns for each stored entry
 _RANGE = 3.0  # standard deviations
 
@@ -71,8 +70,7 @@ class OnlineSums:
 
     @classmethod
     def of(cls, data: Summable, is_centred: bool, is_asked_for: bool) -> Self:
-        moments = data.sample(_ROWS_PER_COLUMN * max(data.n_columns, 100)).moments
-        sums = cls.after(data.n_rows, data.row_entries, moments, data.columns, is_centred)
+        sums = cls.after(data.n_rows, data.row_entries, data.moments, data.columns, is_centred)
         sums.is_asked_for = is_asked_for
         return sums
 

@@ -15,6 +15,7 @@ from fastsgd._kernels.losses import LOSSES, SOFTMAX
 from fastsgd._kernels.models import Models, Settings
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.certificate import Certificate
+from fastsgd._solvers.condensed import condensed
 from fastsgd._solvers.dual import DualAscent, suits_ascent
 from fastsgd._solvers.models import Run
 from fastsgd._solvers.newton import Newton
@@ -57,6 +58,7 @@ class Problem(NamedTuple):
     data: Summable  # with class numbers for targets, if there are classes
     objectives: Sequence[Objective]
     n_jobs: int | None = None
+    is_trial: bool = False  # its models are only scored, so their proofs may rest on other rows
 
     @classmethod
     def of(cls, data: Summable, roles: Sequence[Role], settings: Settings, models: Models) -> Self:
@@ -116,7 +118,8 @@ class Problem(NamedTuple):
         if needs_start and (sample := self.sample(_STARTING_SHARE)) is not self:
             start = sample.solve(None, tol, max(slack, TOLERANCE))
 
-        certificates = [Certificate(objective, tol, slack) for objective in self.objectives]
+        solved = map(condensed, self.objectives) if self.is_trial else self.objectives
+        certificates = [Certificate(objective, tol, slack) for objective in solved]
         if isinstance(start, Solution):
             for certificate, before in zip(certificates, start.certificates, strict=True):
                 certificate.mu = before.mu
@@ -129,6 +132,8 @@ class Problem(NamedTuple):
         size = _MOST_SHARING if suits_ascent(self.objectives[0], n_sharing) else 1
         parts = blocks(len(certificates), 1, size)
         [*map_threads(solve_some, parts, self.threads)]
+        for certificate, objective in zip(certificates, self.objectives, strict=True):
+            certificate.objective = objective
         return Solution(certificates)
 
 

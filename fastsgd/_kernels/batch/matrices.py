@@ -9,7 +9,7 @@ from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.rows import Rows, add_row, dot, extent, is_dense, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
-from fastsgd._simd.runs import collapse, collapse_four, column_run, entry_run, unpacked
+from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked, wide_run
 from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
@@ -21,7 +21,7 @@ _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dep
 @subroutine
 def _add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) -> None:
     """matrix += linesᵀ · lines, in tiles of four by eight that stay in registers."""
-    side, zero = padded(size), entry_run(0.0)
+    side, zero = padded(size), wide_run(0.0)
     for i in range(0, size, 4):
         for j in range(0, i + 4, width(zero)):
             a = b = c = d = zero
@@ -89,7 +89,7 @@ def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
 @inline
 def _four_dots(line: Floats, count: int, matrix: Floats, side: int, last: int) -> Real:
     """Of the start of a line with that of a matrix's first four lines, or of those to `last`."""
-    a = b = c = d = entry_run(0.0)
+    a = b = c = d = wide_run(0.0)
     at = 0
     while at < count:
         x = load_up_to(line, at, count - at, a)
@@ -169,9 +169,9 @@ def descend_by_coordinates(
 @inline
 def times_vector(matrix: Floats, size: int, vector: Floats, product: Floats) -> float:
     """product = matrix · vector, with both triangles filled. Returns vector · product."""
-    side, total = padded(size), entry_run(0.0)
+    side, total = padded(size), wide_run(0.0)
     for j in range(0, side, width(total)):
-        a = b = c = d = entry_run(0.0)  # four sums, so that the additions overlap
+        a = b = c = d = wide_run(0.0)  # four sums, so that the additions overlap
         i = 0
         while i < size:
             a += item(vector, i) * load(matrix, i * side + j, a)
@@ -188,8 +188,8 @@ def times_vector(matrix: Floats, size: int, vector: Floats, product: Floats) -> 
 def subtract_outer_product(matrix: Floats, size: int, factor: float, vector: Floats) -> None:
     """In both triangles, which stay exactly equal."""
     side, root = padded(size), math.sqrt(factor)
-    for j in range(0, side, width(entry_run(0.0))):
-        x, i = root * load(vector, j, entry_run(0.0)), 0
+    for j in range(0, side, width(wide_run(0.0))):
+        x, i = root * load(vector, j, wide_run(0.0)), 0
         while i < size:
             store(matrix, i * side + j, load(matrix, i * side + j, x) - root * item(vector, i) * x)
             i = opaque(i + 1)

@@ -9,7 +9,7 @@ from fastsgd._kernels import rows as layout
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows, by_layout, extent, prefetch_range
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, register, store
-from fastsgd._simd.runs import collapse, collapse_four, column_run, entry_run
+from fastsgd._simd.runs import collapse, collapse_four, column_run, wide_run
 from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import anywhere, opaque, width
 
@@ -75,7 +75,7 @@ def _dense_scores(rows: DenseRows, row: int, line: AnyFloats, matrix: Matrix, ou
 
 
 def _sparse_scores(rows: SparseRows, row: int, _: AnyFloats, matrix: Matrix, out: Floats) -> None:
-    (weights, intercepts), (first, end), run = matrix, extent(rows, row), entry_run(0.0)
+    (weights, intercepts), (first, end), run = matrix, extent(rows, row), wide_run(0.0)
     if intercepts.size == 1:
         store(out, 0, column_run(0.0) + (layout.dot(rows, row, row, weights, 0.0) + intercepts[0]))
         return
@@ -106,7 +106,7 @@ def _dense_steps(
 def _sparse_steps(
     rows: SparseRows, row: int, line: AnyFloats, steps: Floats, matrix: Matrix, is_squared: bool
 ) -> None:
-    (weights, intercepts), (first, end), run = matrix, extent(rows, row), entry_run(0.0)
+    (weights, intercepts), (first, end), run = matrix, extent(rows, row), wide_run(0.0)
     if intercepts.size == 1:
         layout.add_row(rows, row, item(steps, 0), weights)
         return
