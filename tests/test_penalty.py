@@ -277,7 +277,7 @@ def tall(flaw):
 def test_a_path_on_a_tall_table_fits_its_rows_as_well_as_separate_fits(flaw, fit_intercept, kind):
     X, y = tall(flaw)
     weights = np.random.default_rng(1).integers(0, 4, len(y))
-    model = SGDRegressor(penalty=kind, learning_rate="auto", fit_intercept=fit_intercept, tol=1e-6)
+    model = SGDRegressor(penalty=kind, learning_rate="auto", fit_intercept=fit_intercept, tol=1e-5)
     settings = {"cv": 2, "return_train_score": True}
     ours, theirs = (
         cls(model, {"alpha": [0.3, 0.003]}, **settings).fit(X, y, sample_weight=weights).cv_results_
