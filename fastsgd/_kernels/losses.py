@@ -121,10 +121,9 @@ def _huber(error: Real, limit: Real, factor: float) -> tuple[Real, Real]:
 def logistic_terms(target: Real, score: Real) -> tuple[Real, Real, Real]:
     """log(1 + exp(-margin)), in a form that cannot overflow."""
     margin = target * score
-    small = exp(-abs(margin))
-    large = 1.0 / (1.0 + small)
-    miss = where(margin > 0.0, small, 1.0) * large
-    return log(1.0 + small) - minimum(margin, 0.0), -target * miss, small * large * large
+    small = exp(-abs(score))
+    slope = where(margin > 0.0, -target * small, -target) / (1.0 + small)  # the division comes last
+    return log(1.0 + small) - minimum(margin, 0.0), slope, small / ((1.0 + small) * (1.0 + small))
 
 
 @inline

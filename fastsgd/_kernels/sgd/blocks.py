@@ -146,8 +146,8 @@ def tally_block(
     block: Block,
 ) -> None:
     """Add the rows' terms to the epoch's objective, and bring the state up to the last row."""
-    intercept, length = get(state.intercept), get(state.squares)
-    run, lanes, zero = column_run(intercept), width(intercept), filled(intercept, 0.0)
+    length = get(state.squares)
+    run, lanes, zero = column_run(length), width(length), filled(length, 0.0)
     like = losses = penalties = intercept_history = averaged = filled(run, zero)
     counted, taken, at = run, run, 0
     while at < count:
@@ -156,10 +156,7 @@ def tally_block(
         target, prediction = load(block.targets, own, like), load(block.predictions, own, like)
         slope = where(is_row, load(block.slopes, own, like), 0.0)
         scale = load(block.scales, own, like)
-        moves = load(block.charges, own, like) + slope * load(block.intercept_gains, own, like)
-        after = intercept - running_sum(where(is_row, moves, 0.0), zero)
-        before = shifted(after, intercept, zero)
-        squares = load(block.squares, own, like)
+        before, squares = load(block.intercepts, own, like), load(block.squares, own, like)
         if is_grouped is not None and block.has_objective:  # |w + s x|² = |w|² + s (2 w·x + s |x|²)
             step = slope * load(block.gains, own, like)
             norm = load(block.norms, at, run)
@@ -178,11 +175,13 @@ def tally_block(
         taken += _advance(at, count, run, block)
         if history is not None:
             share = where(is_row, load(block.shares, own, like), 0.0)
-            intercept_history += share * after
+            intercept_history += where(
+                is_row, share * load(block.intercepts, own + lanes, like), 0.0
+            )
             averaged += share
         if block.measures:
             _measure(at, count, (value, target, prediction, weight), state, block)
-        intercept, at = last(after, zero), opaque(at + width(run))
+        at = opaque(at + width(run))
 
     final = (count - 1) * lanes
     put(state.scale, load(block.scales, final + lanes, zero))

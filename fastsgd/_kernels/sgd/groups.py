@@ -11,7 +11,7 @@ from fastsgd._kernels.sgd.state import GROUP, Block, Extra, Pass
 from fastsgd._kernels.sgd.sweeps import descend
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
-from fastsgd._simd.runs import collapse_four, column_run, unpacked
+from fastsgd._simd.runs import collapse_four, column_run, running_sum, shifted, unpacked
 from fastsgd._simd.types import HAS_32_REGISTERS, AnyFloats, Floats, Real
 from fastsgd._simd.vectors import opaque, width
 
@@ -131,12 +131,14 @@ def step_in_turn(
 ) -> tuple[Four, float]:
     """Returns the four steps, and the new intercept."""
     like, gains = products.near, load(block.gains, at, products.near)
-    # What a slope of 1 in one row adds, through the weights, to the prediction of a later one.
-    ab, bc, cd, _ = unpacked(products.near * (gains * load(block.scales, at + 1, like)))
-    ac, bd, _, _ = unpacked(products.far * (gains * load(block.scales, at + 2, like)))
-    ad = unpacked(like)[3] * (item(block.gains, at) * item(block.scales, at + 3))
+    # What a slope of 1 in one row adds to the prediction of a later one.
+    moves = load(block.intercept_gains, at, like)
+    ab, bc, cd, _ = unpacked(products.near * (gains * load(block.scales, at + 1, like)) - moves)
+    ac, bd, _, _ = unpacked(products.far * (gains * load(block.scales, at + 2, like)) - moves)
+    ad = unpacked(unpacked(like)[3] * (gains * item(block.scales, at + 3)) - moves)[0]
 
-    a, b, c, d = unpacked(load(block.scales, at, like) * products.with_weights)
+    intercepts = intercept - shifted(running_sum(load(block.charges, at, like), 0.0), 0.0, 0.0)
+    a, b, c, d = unpacked(load(block.scales, at, like) * products.with_weights + intercepts)
     first, intercept = descend(a, intercept, at, state, block)
     second, intercept = descend(b + first * ab, intercept, at + 1, state, block)
     third, intercept = descend(c + first * ac + second * bc, intercept, at + 2, state, block)

@@ -108,7 +108,7 @@ def _block_dtype(lanes: int) -> np.dtype[np.void]:
     """Tables for some rows. `rows` (if dense, their starts) and `masses` begin a `GROUP` early."""
     size = block_rows(lanes) + 3 * WIDEST
     planned = "targets", "rates", "scales", "gains", "intercept_gains", "charges", "l1_accrued"
-    noted = "shares", "masses", "predictions", "slopes", "squares", "magnitudes"
+    noted = "shares", "masses", "predictions", "intercepts", "slopes", "squares", "magnitudes"
     return np.dtype(
         [(name, "f8", (size * lanes,)) for name in (*planned, *noted)]
         + [(name, "f8", (size,)) for name in ("weights", "norms", "decays")]

@@ -35,6 +35,7 @@ def take_steps(
             continue
         count, is_folded = max(count, 1), False
         intercept = _learn(is_grouped, examples, order[start:], count, weights, state)
+        store(block.intercepts, count * width(lanes), intercept)
         tally_block(count, is_grouped, l1_received, history, state, block)
         put(state.intercept, intercept)
         start += count
@@ -54,8 +55,8 @@ def _row_by_row(
         if block.measures:
             store(block.norms, at, squared_norm(rows, item(order, at)))
         own = at * width(lanes)
-        product *= load(block.scales, own, lanes)
-        slope, intercept = descend(product, intercept, at, state, block)
+        prediction = product * load(block.scales, own, lanes) + intercept
+        slope, intercept = descend(prediction, intercept, at, state, block)
         step = slope * load(block.gains, own, lanes)
         store(block.squares, own, get(state.squares))
         store(block.magnitudes, own, get(state.magnitudes))

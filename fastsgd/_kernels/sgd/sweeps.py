@@ -30,11 +30,11 @@ class Move(NamedTuple):
 
 @inline
 def descend(
-    product: Real, intercept: Real, at: int, state: Pass, block: Block
+    prediction: Real, intercept: Real, at: int, state: Pass, block: Block
 ) -> tuple[Real, Real]:
-    """Predict a row, given its product with the weights. Returns the slope and the intercept."""
-    own, prediction = at * width(product), product + intercept
-    target = load(block.targets, own, product)
+    """Note a row's prediction, and return its slope and the next intercept."""
+    own = at * width(prediction)
+    target = load(block.targets, own, prediction)
     slope = loss_terms(block.loss, get(state.parameter), target, prediction)[1]
     if rarely(abs(slope) > get(block.limit)):
         limit = get(state.slope_limit)
@@ -45,9 +45,10 @@ def descend(
             rate = get(state.current_rate)
             slope *= step_fraction(block.rule, rate, value, item(block.norms, at))
     store(block.predictions, own, prediction)
+    store(block.intercepts, own, intercept)
     store(block.slopes, own, slope)
-    intercept -= load(block.charges, own, product)
-    return slope, intercept - slope * load(block.intercept_gains, own, product)
+    intercept -= load(block.charges, own, prediction)
+    return slope, intercept - slope * load(block.intercept_gains, own, prediction)
 
 
 @inline
