@@ -78,7 +78,11 @@ def test_streams_of_format_2_lose_their_rows_and_go_on():
     path = Path(__file__).parent / "stored" / "format_2_streams.pickle"
     for name, (model, predictions) in pickle.loads(path.read_bytes()).items():
         rows, y = stream_rows(name)
-        assert_array_equal(model.predict(rows[:50]), predictions)
+        if name == "sparse":  # the order in which a row's terms are added is not part of a model
+            terms = abs(rows[:50]) @ abs(model.coef_) + abs(model.intercept_)
+            assert (abs(model.predict(rows[:50]) - predictions) <= 2 * np.spacing(terms)).all()
+        else:
+            assert_array_equal(model.predict(rows[:50]), predictions)
         assert len(pickle.dumps(model)) < 40_000
         for start in range(0, 4000, 100):
             model.partial_fit(rows[start : start + 100], y[start : start + 100])

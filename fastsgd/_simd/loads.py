@@ -114,9 +114,8 @@ def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _widened(builder, _first_lanes(context, builder, signature, values, count))
 
-    return vectors.real_type(count)(
-        array, offset, types.int64, like
-    ), generate if count > 1 else _loader(1)
+    signature = vectors.real_type(count)(array, offset, types.int64, like)
+    return signature, generate if count > 1 else _loader(1)
 
 
 def _write(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -159,10 +158,8 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer = builder.bitcast(_pointer(context, builder, signature, values, 1, None), _BYTES)
-        read, keep_cached, data = INT32(0), INT32(3), INT32(1)
-        vectors.call_llvm(
-            builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, keep_cached, data]
-        )
+        options = INT32(0), INT32(3), INT32(1)  # to read, to keep in the cache, and data
+        vectors.call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *options])
 
     return types.void(array, offset), generate
 
@@ -170,9 +167,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def call_for_uint32(typing: Any, function: Any, pointer: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.IntType(32), [address]).as_pointer()
-        function = builder.inttoptr(values[0], kind)
-        return builder.call(function, [builder.inttoptr(values[1], address)])
+        function = builder.inttoptr(values[0], ir.FunctionType(INT32, [_BYTES]).as_pointer())
+        return builder.call(function, [builder.inttoptr(values[1], _BYTES)])
 
     return types.uint32(function, pointer), generate

@@ -56,9 +56,7 @@ def collapse(typing: Any, value: Any, lanes: Any) -> Any:
 @intrinsic
 def highest(typing: Any, value: Any, lanes: Any) -> Any:
     name = f"llvm.vector.reduce.fmax.v{count_of(value)}f64"
-    return _along_run(
-        lambda builder, run: vectors.call_llvm(builder, name, DOUBLE, [run]), value, lanes
-    )
+    return _along_run(lambda b, run: vectors.call_llvm(b, name, DOUBLE, [run]), value, lanes)
 
 
 @intrinsic

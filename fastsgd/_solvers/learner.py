@@ -36,6 +36,7 @@ _PAUSED, _EPOCH_ENDED, _RESUME = Reply.paused.value, Reply.epoch_ended.value, Mo
 _SLICE_ENTRIES = 2**24  # the work between two chances for Ctrl-C
 _FEWEST_TO_SHARE = 3  # a shared pass costs about this many single ones
 _WIDEST_TO_SHARE = 2**18  # beyond this, sixteen models' weights miss the cache
+_ROWS_PER_COLUMN = 4096  # with more, a row's norm is sooner computed than fetched
 _N_GIVEN = len(Settings._fields) + len(Role._fields)
 _LAYOUTS = {lanes: struct.Struct(f"{_N_GIVEN * lanes + 1}d") for lanes in STATE_DTYPES}
 _NO_FLOATS = read_only(np.empty(0))
@@ -85,6 +86,7 @@ class Learner:
         self._blocks = aligned_zeros(block.itemsize // 8).view(block)
         self._has_l1 = any([settings.l1 for members in passes for settings, _ in members])
         self._is_one_epoch = passes[0][0][0].max_epochs == 1 and self._lanes == 1
+        self._has_stop_rule = math.isfinite(passes[0][0][0].patience)
         n_models = sum(map(len, passes))
         self.stats = np.zeros(n_models, STATS)
         self.curves = np.empty((n_models, curve_length))
@@ -125,7 +127,11 @@ class Learner:
         is_grouped = isinstance(rows, DenseRows) and self._lanes == 1 and not self._has_l1
         stored, extras = aligned_zeros(size), (self._has_l1, averages)
         l1_received, history = (aligned_zeros(size) if is_needed else None for is_needed in extras)
-        self._weights = Weights(stored, l1_received, history, self._blocks, is_grouped or None)
+        keeps_norms = self._has_stop_rule and rows.n_rows < _ROWS_PER_COLUMN * rows.n_columns
+        norms = np.empty(rows.n_rows * (is_grouped and keeps_norms))
+        self._weights = Weights(
+            stored, l1_received, history, self._blocks, is_grouped or None, norms
+        )
         thetas = np.empty((len(self.stats), 1 + averages, rows.n_columns + 1))
         self.results, self._n_columns = Results(thetas, self.stats, self.curves), rows.n_columns
         kind = rows.kind, self.models.coefs.dtype, self._has_l1, averages, self._lanes, is_grouped

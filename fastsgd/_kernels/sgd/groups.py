@@ -17,6 +17,8 @@ from fastsgd._simd.vectors import opaque, width
 
 Four = tuple[Real, Real, Real, Real]
 FourRows = tuple[int, int, int, int]
+Pair = tuple[Four, Four]
+Sums = tuple[Real, ...]
 
 NO_STEPS = 0.0, 0.0, 0.0, 0.0
 
@@ -61,22 +63,15 @@ def _plus(base: Real, factors: Four, rows: Four) -> Real:
 
 @inline
 def _sweep_at(
-    stored: Floats,
-    history: Extra,
-    steps: Four,
-    undoing: Four,
-    column: int,
-    old: Four,
-    new: Four,
-    sums: tuple[Real, ...],
-    moves: bool,
-) -> tuple[Real, ...]:
-    w = _plus(load(stored, column, old[0]), steps, old)
+    stored: Floats, history: Extra, factors: Pair, column: int, x: Pair, sums: Sums, moves: bool
+) -> Sums:
+    (steps, undoing), (old, (a, b, c, d)) = factors, x
+    w = _plus(load(stored, column, a), steps, old)
     if moves:
         store(stored, column, w)
         if history is not None:
             store(history, column, _plus(load(history, column, w), undoing, old))
-    (a, b, c, d), (wa, wb, wc, wd, aa, bb, cc, dd, ab, bc, cd, ad, ac, bd) = new, sums
+    wa, wb, wc, wd, aa, bb, cc, dd, ab, bc, cd, ad, ac, bd = sums
     return (
         wa + w * a, wb + w * b, wc + w * c, wd + w * d,
         aa + a * a, bb + b * b, cc + c * c, dd + d * d,
@@ -87,25 +82,24 @@ def _sweep_at(
 @inline
 def _sweep(
     rows: Rows, at: int, steps: Four, stored: Floats, history: Extra, block: Block, moves: bool
-) -> tuple[Real, ...]:
+) -> Sums:
     values, n_columns, z, column = rows.values, rows.n_columns, -column_run(0.0), 0
-    old = _starts(block, at - GROUP)
-    new = _starts(block, at)
+    old, new = _starts(block, at - GROUP), _starts(block, at)
     later = _starts(block, at + block.distance)
     undoing = _scaled((-steps[0], -steps[1], -steps[2], -steps[3]), block.masses, at)
-    sums: tuple[Real, ...] = z, z, z, z, z, z, z, z, z, z, z, z, z, z
+    sums: Sums = z, z, z, z, z, z, z, z, z, z, z, z, z, z
     while column + width(z) < n_columns:
         if moves and (width(z) == 8 or column & 7 == 0):
             _prefetch_four(values, later, column)
         x = _load_four(values, old, column, width(z)), _load_four(values, new, column, width(z))
-        sums = _sweep_at(stored, history, steps, undoing, column, *x, sums, moves)
+        sums = _sweep_at(stored, history, (steps, undoing), column, x, sums, moves)
         column = opaque(column + width(z))
     if moves:
         _prefetch_four(values, later, column)
         _prefetch_four(values, later, column + width(z) - 1)
     left = n_columns - column
     x = _load_four(values, old, column, left), _load_four(values, new, column, left)
-    return _sweep_at(stored, history, steps, undoing, column, *x, sums, moves)
+    return _sweep_at(stored, history, (steps, undoing), column, x, sums, moves)
 
 
 @inline
@@ -114,7 +108,7 @@ def sweep_four(
 ) -> Products:
     """Take the steps of the four rows before `at`, and multiply with the next four."""
     sums = _sweep(rows, at, steps, stored, history, block, True)
-    if block.measures or block.has_objective:
+    if block.needs_norms:
         # With 16 registers the norms need a loop of their own. LLVM drops the sums that go unused.
         own = sums if HAS_32_REGISTERS else _sweep(rows, at, steps, stored, history, block, False)
         store(block.norms, at, collapse_four(own[4], own[5], own[6], own[7]))

@@ -30,6 +30,7 @@ class Weights(NamedTuple):
     history: Extra  # the iterates add up to history + mass * stored
     blocks: Records  # just one
     is_grouped: bool | None  # rows go four to a sweep
+    norms: Floats  # those rows' squared norms, as the first epoch found them; or empty
 
 
 class Results(NamedTuple):
@@ -63,6 +64,7 @@ class Block(Protocol):
     measures: bool
     is_far: bool
     has_objective: bool
+    needs_norms: bool
 
     def __getattr__(self, name: str) -> Floats: ...
 

@@ -24,7 +24,7 @@ def take_steps(
     examples: Examples, order: RowNumbers, start: int, stop: int, weights: Weights, state: Pass
 ) -> None:
     """Learn from the rows order[start:stop]."""
-    (stored, l1_received, history, blocks, is_grouped), lanes = weights, get(state.scale)
+    (stored, l1_received, history, blocks, is_grouped, _), lanes = weights, get(state.scale)
     block, count, is_folded = blocks[0], stop - start, False
     while start < stop:
         wanted = min(block_rows(width(lanes)), 4 * count + 1, stop - start)
@@ -67,11 +67,16 @@ def _four_at_a_time(
     _: bool | None, examples: Examples, order: RowNumbers, count: int, weights: Weights, state: Pass
 ) -> Real:
     rows, block, intercept, at = examples.rows, weights.blocks[0], get(state.intercept), 0
-    steps = NO_STEPS
+    steps, norms, is_later = NO_STEPS, weights.norms, weights.norms.size > 0 and state.epoch > 0
+    block.needs_norms = (block.measures or block.has_objective) and not is_later
+    for position in range(count * is_later):
+        store(block.norms, position, item(norms, item(order, position)))
     put(state.squares, squared_norm(DenseRows(weights.stored, 1, weights.stored.size), 0))
     while True:
         products = sweep_four(rows, at, steps, weights.stored, weights.history, block)
         if at >= count:
+            for position in range(count if norms.size and not is_later else 0):
+                store(norms, item(order, position), item(block.norms, position))
             return intercept
         _prefetch_targets(examples, order, at + count, GROUP, 0.0, block)
         steps, intercept = step_in_turn(products, intercept, at, state, block)

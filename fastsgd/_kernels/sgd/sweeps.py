@@ -130,7 +130,7 @@ def _refresh_norms(move: Move, norms: Norms, l1_received: Extra, state: Pass) ->
 def _sparse_sweep(
     rows: SparseRows, at: int, step: Real, weights: Weights, state: Pass, block: Block
 ) -> Real:
-    (stored, l1_received, history, _, _), lanes = weights, filled(step, 0.0)
+    (stored, l1_received, history, _, _, _), lanes = weights, filled(step, 0.0)
     if (l1_received is not None and at > 0) or anywhere(step != 0.0):
         move, norms = _move_before(at, step, block), (lanes, lanes)
         entry, end = extent(rows, move.row)
