@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model, metrics
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import scale
@@ -285,3 +286,28 @@ def test_a_path_on_a_tall_table_fits_its_rows_as_well_as_separate_fits(flaw, fit
     )
     assert np.isfinite(ours["share_rescued"]).all()
     assert_allclose(ours["mean_train_score"], theirs["mean_train_score"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (SGDClassifier("log_loss", random_state=0), "Class"),
+        (SGDClassifier("modified_huber", random_state=0), "Class"),
+        (SGDClassifier("softmax"), "Class"),
+        (SGDRegressor(random_state=0), "Cortisol"),
+    ],
+)
+def test_the_default_penalty_does_not_let_an_optimum_overfit(model, target):
+    """With two rows for each column, its optimum does worse on unseen rows than a constant."""
+    has_classes = isinstance(model, SGDClassifier)
+    (X, y), (unseen, truth) = tasks.task_from("modeldata/ad_data", target, has_classes).split()
+
+    def loss(fitted):
+        if has_classes:
+            return metrics.brier_score_loss(truth, fitted.predict_proba(unseen)[:, 1])
+        return metrics.mean_squared_error(truth, fitted.predict(unseen))
+
+    with pytest.warns(fastsgd.RescueWarning, match='alpha="auto"'):
+        fitted = clone(model).fit(X, y)
+    obeyed = clone(model).set_params(learning_rate="auto", safeguard=False).fit(X, y)
+    assert loss(fitted) < min(truth.var(), 0.8 * loss(obeyed))

@@ -113,11 +113,9 @@ def dual_sums(
     return DualSums(*sums, *vectors[:, : step.size - 1])
 
 
-def hessian_product(
-    examples: Examples, selection: Selection, state: Floats, vector: Floats
-) -> Floats:
+def hessian_product(examples: Examples, part: Selection, state: Floats, vector: Floats) -> Floats:
     product = np.zeros(vector.size + WIDEST)
-    last = run(passes.hessian_product, examples, selection, state, vector, product)
+    last = run(passes.hessian_product, examples, part, state, vector, product)
     product[vector.size - 1] = last
     return product[: vector.size]
 

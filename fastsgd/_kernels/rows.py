@@ -85,7 +85,7 @@ def _prefetch_dense(rows: DenseRows, row: int) -> None:
 def _prefetch_sparse(rows: SparseRows, row: int) -> None:
     """Lengths are uneven, so a loop over a short row would be mispredicted."""
     first, end = extent(rows, row)
-    last = first + max(padded(end - first), 2 * WIDEST) - 1  # whole vectors are waited for
+    last = first + max(padded(end - first), 2 * WIDEST) - 1
     for entry in (first, first + WIDEST, min(first + 2 * WIDEST, last), last):
         prefetch(rows.values, entry)
     for entry in (first, first + WIDEST, last):

@@ -147,8 +147,26 @@ def _replacement(problem: Problem, smooth: Problem, plain: Candidate) -> Solutio
 def _with_chosen_penalty(
     problem: Problem, plain: Candidate, optimum: Solution | None
 ) -> tuple[Solution, float] | None:
-    """The rule for the default penalty: it must neither flatten a model nor let it overfit. It is
-    in doubt if the model falls short under the same alpha on data of unit size."""
+    """The rule for the default penalty: it must neither flatten a model nor let it overfit."""
+    rival = Candidate(optimum.thetas) if optimum else plain
+    freer, limit = _freer_model(problem, rival, optimum) or ((), limits.OVERFITTED)
+    may_overfit = optimum and problem.is_narrow and not is_rank_only(problem)
+    if not (freer or (may_overfit and problem.optimism > limits.FEW_ROWS)):
+        return None
+    own = rival.unseen_loss(problem, held_out := HeldOut(problem, limit / 20))
+    seen = min([problem.mean_loss(each) for each in (rival.thetas, freer) if len(each)])
+    if own - seen <= limits.CONVICTED * limit * problem.scale:
+        return None  # not even on the rows that they have seen is there so much to gain
+    alpha, loss, chosen, start = choose(problem, held_out)
+    needed = limits.CONVICTED * (_tolerated(problem, loss) if optimum and freer else limit)
+    return (_optimum(chosen, start), alpha) if own - loss > needed * problem.scale else None
+
+
+def _freer_model(
+    problem: Problem, rival: Candidate, optimum: Solution | None
+) -> tuple[ThetaList, float] | None:
+    """The model under the same alpha on data of unit size, if the `rival` falls short of it; and
+    how far that may be."""
     usual = _at_unit_size(problem if optimum else problem.sample())
     if not _has_odd_units(problem.objectives[0], usual.objectives[0], bool(optimum)):
         return None
@@ -156,20 +174,15 @@ def _with_chosen_penalty(
         value, bound = _under(usual, optimum)
         if value - bound <= _tolerated(usual, bound) * problem.scale:
             return None
-        limit, rival = _tolerated(usual, value), Candidate(optimum.thetas)
+        limit = _tolerated(usual, value)
     else:
-        usual, limit, rival = _at_unit_size(problem), limits.SHORTFALL, plain
-        value = usual.value(plain.thetas)
-    best = _better_model(usual, rival.thetas, limit, None, value)
-    limit = _tolerated(usual, best.value) if optimum and best else limit
-    if not best or value - best.value <= (needed := limits.CONVICTED * limit * problem.scale):
+        usual, limit = _at_unit_size(problem), limits.SHORTFALL
+        value = usual.value(rival.thetas)
+    if not (best := _better_model(usual, rival.thetas, limit, None, value)):
         return None
-    own = rival.unseen_loss(problem, held_out := HeldOut(problem, limit / 20))
-    if own - min(map(problem.mean_loss, (rival.thetas, best.thetas))) <= needed:
-        return None  # not even on the rows that they have seen is there so much to gain
-    alpha, loss, chosen, start = choose(problem, held_out)
-    needed = limits.CONVICTED * _tolerated(usual, loss) * problem.scale if optimum else needed
-    return (_optimum(chosen, start), alpha) if own - loss > needed else None
+    limit = _tolerated(usual, best.value) if optimum else limit
+    is_short = value - best.value > limits.CONVICTED * limit * problem.scale
+    return (best.thetas, limit) if is_short else None
 
 
 def _at_unit_size(problem: Problem) -> Problem:

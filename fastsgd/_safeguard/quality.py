@@ -1,7 +1,6 @@
 """Whether a model that fits the training rows better is better to use: on unseen rows and, for a
 classifier without probabilities, in its accuracy and in how it ranks the rows."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from fastsgd._simd.types import Floats
 from fastsgd._solvers.held_out import HeldOut
 from fastsgd._solvers.optimum import ROUGH, Problem
 
-_OPTIMISM = 2.5  # times columns / spare rows; theory says 2 for least squares on tame rows
 _SIDES: Any = "left", "right"
 
 
@@ -24,20 +22,19 @@ class Candidate(NamedTuple):
     """The models that are being judged, one for each objective, and what is known of them."""
 
     thetas: ThetaList
-    step_sum: float = math.inf  # the sum of their step sizes
+    step_sum: float = np.inf  # the sum of their step sizes
     overshot: bool = False
 
     def unseen_loss(self, problem: Problem, held_out: HeldOut) -> float:
         """Stopping after steps of so much in all holds weights back about as an L2 penalty does."""
         stand_in = problem.changed(l2=problem.objectives[0].l2 + 1 / (self.step_sum + 1e-150))
-        return held_out.loss(stand_in, self.thetas if self.step_sum < math.inf else (), self.thetas)
+        return held_out.loss(stand_in, self.thetas if self.step_sum < np.inf else (), self.thetas)
 
 
 def predicts_better(problem: Problem, best: ThetaList, plain: Candidate) -> bool:
     """Whether `best`, the optimum, wins on unseen rows. Over an unstable run, any gain will do."""
-    gain, data = max(problem.mean_loss(plain.thetas) - problem.mean_loss(best), 0.0), problem.data
-    spare_rows = data.target_moments.effective_rows * problem.balance - data.n_columns
-    if gain * spare_rows > _OPTIMISM * data.n_columns * problem.scale or not problem.scale:
+    gain = problem.mean_loss(plain.thetas) - problem.mean_loss(best)
+    if not problem.scale or gain > problem.optimism * problem.scale:
         return True  # fitting noise could not gain so much
     held_out, needed = HeldOut(problem, ROUGH), UNSEEN_GAIN * (not plain.overshot)
     return plain.unseen_loss(problem, held_out) - held_out.loss(problem) > needed * problem.scale

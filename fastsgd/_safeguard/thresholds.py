@@ -18,6 +18,9 @@ UNSEEN_GAIN = 0.02
 FLATTENED = 0.2
 """The share of the chosen penalty's gain that the default one may give up, at its optimum."""
 
+OVERFITTED, FEW_ROWS = 0.2, 0.15
+"""What that optimum may lose on unseen rows; checked where fitting noise could gain the second."""
+
 DEFAULT_ALPHA = 1e-4
 EVEN_SHARE = 0.02
 """Rows of small columns, none above this share of their variance, are judged by their length."""

@@ -9,7 +9,7 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from fastsgd._simd import vectors
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, DOUBLE, INT32, WIDE_RUN, Vector, count_of
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, DOUBLE, INT32, WIDEST, Vector, count_of
 
 
 def _run(lanes: Any, count: int) -> tuple[Any, Any]:
@@ -25,8 +25,8 @@ def column_run(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def wide_run(typing: Any, lanes: Any) -> Any:
-    """The same, but as wide as pays where each vector takes little work."""
-    return _run(lanes, WIDE_RUN)
+    """The same, but two registers of them where those are narrow."""
+    return _run(lanes, min(2 * COLUMNS_AT_ONCE, WIDEST))
 
 
 def _along_run(emit: Callable[..., Any], value: Any, lanes: Any, is_reduced: bool = True) -> Any:

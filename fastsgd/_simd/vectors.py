@@ -14,10 +14,9 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastsgd._simd.jit import inline
-from fastsgd._simd.types import DOUBLES_IN_A_REGISTER, HAS_MASKED_LOADS, Real
+from fastsgd._simd.types import DOUBLES_IN_A_REGISTER, Real
 
 COLUMNS_AT_ONCE, WIDEST = DOUBLES_IN_A_REGISTER, 8
-WIDE_RUN = 8 if HAS_MASKED_LOADS else 4
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 

@@ -86,7 +86,6 @@ class Learner:
         self._blocks = aligned_zeros(block.itemsize // 8).view(block)
         self._has_l1 = any([settings.l1 for members in passes for settings, _ in members])
         self._is_one_epoch = passes[0][0][0].max_epochs == 1 and self._lanes == 1
-        self._has_stop_rule = math.isfinite(passes[0][0][0].patience)
         n_models = sum(map(len, passes))
         self.stats = np.zeros(n_models, STATS)
         self.curves = np.empty((n_models, curve_length))
@@ -127,7 +126,7 @@ class Learner:
         is_grouped = isinstance(rows, DenseRows) and self._lanes == 1 and not self._has_l1
         stored, extras = aligned_zeros(size), (self._has_l1, averages)
         l1_received, history = (aligned_zeros(size) if is_needed else None for is_needed in extras)
-        keeps_norms = self._has_stop_rule and rows.n_rows < _ROWS_PER_COLUMN * rows.n_columns
+        keeps_norms = not self._is_one_epoch and rows.n_rows < _ROWS_PER_COLUMN * rows.n_columns
         norms = np.empty(rows.n_rows * (is_grouped and keeps_norms))
         self._weights = Weights(
             stored, l1_received, history, self._blocks, is_grouped or None, norms

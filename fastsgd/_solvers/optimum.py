@@ -27,6 +27,7 @@ from fastsgd._threads import blocks, map_threads
 TOLERANCE, ROUGH = 1e-3, 0.005  # the default `tol`; a `slack` that no user would notice
 # A sample's optimum overfits by about columns / rows.
 _ROWS_PER_COLUMN, _FEWEST_ROWS, _STARTING_SHARE = 50, 2048, 0.1
+_OPTIMISM = 2.5  # times columns / spare rows; theory says 2 for least squares on tame rows
 _MOST_SHARING = 16  # models in one pass
 _BALANCED = 1e-6  # of the slopes' magnitudes
 
@@ -87,6 +88,12 @@ class Problem(NamedTuple):
         """The mean 4 p (1 - p) of the classes' shares p: a rare class has few rows to go by."""
         variances = [each.target_variance for each in self.objectives]
         return 1.0 if self.data.classes is None else sum(variances) / len(variances)
+
+    @property
+    def optimism(self) -> float:
+        """At most about so much of the `scale` can be gained by fitting noise."""
+        spare_rows = self.data.target_moments.effective_rows * self.balance - self.data.n_columns
+        return _OPTIMISM * self.data.n_columns / spare_rows if spare_rows > 0 else math.inf
 
     def mean_loss(self, thetas: ThetaList) -> float:
         return self.changed(l1=0.0, l2=0.0).value(thetas)

@@ -76,10 +76,9 @@ def sample_row(
 @inline
 def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
     """And copy the lower triangle, which alone was summed, to the upper."""
-    count = int(waiting[0]) % ROWS_AT_ONCE
-    if count:
-        _add_outer_products(waiting[WIDEST:], count, size, matrix)
-    for i in range(size if item(waiting, 0) else 0):
+    size = size if item(waiting, 0) else 0  # without rows there may be no matrix
+    _add_outer_products(waiting[WIDEST:], int(waiting[0]) % ROWS_AT_ONCE, size, matrix)
+    for i in range(size):
         j = 0
         while j < i:
             store(matrix, j * padded(size) + i, item(matrix, i * padded(size) + j))

@@ -25,21 +25,43 @@ _FADING = RECENT ** np.arange(block_rows(1), -8.0, -1)
 
 
 @inline
-def plan_block(
-    examples: Examples,
-    order: RowNumbers,
-    count: int,
-    l1_received: Extra,
-    history: Extra,
-    state: Pass,
-    block: Block,
-) -> int:
+def read_block(
+    examples: Examples, order: RowNumbers, count: int, state: Pass, block: Block
+) -> None:
+    rows, lanes, at = examples.rows, filled(get(state.scale), 0.0), 0
+    block.loss, block.rule = int(item(state.loss, 0)), int(item(state.rule, 0))
+    block.distance, block.is_far = prefetch_distance(rows), rows.n_rows > _CACHED_ROWS
+    is_plain = block.rule == Rule.plain.value
+    put(block.limit, get(state.slope_limit) if is_plain else lanes - 1.0)
+    # Unless the rate grows, no later epoch can overshoot where the first did not.
+    block.measures = state.epoch == 0 or not is_plain or anywhere(get(state.power) < 0.0)
+    block.has_objective = anywhere(get(state.has_objective) != 0.0)
+    unit = rows.n_columns if is_dense(rows) else 1
+    while at < count:
+        block.rows[np.uint64(GROUP + at)] = item(order, at) * unit
+        target, weight = target_and_weight(examples, item(order, at), lanes)
+        store(block.targets, at * width(lanes), target)
+        store(block.weights, at, weight)
+        at = opaque(at + 1)
+    while at < count + 2 * GROUP + block.distance:
+        block.rows[np.uint64(GROUP + at)] = item(order, min(at, order.size - 1)) * unit
+        at = opaque(at + 1)
+    for at in range(GROUP):
+        block.rows[at] = block.rows[GROUP]
+    at = 0
+    while at < count and block.rule == Rule.pa1.value:
+        prefetch_row(rows, item(order, min(at + block.distance, order.size - 1)))
+        store(block.norms, at, squared_norm(rows, item(order, at)))
+        at = opaque(at + 1)
+
+
+@inline
+def plan_block(count: int, l1_received: Extra, history: Extra, state: Pass, block: Block) -> int:
     """Returns how many of the first `count` rows can be learnt before the scale gets too small.
 
     `scales` are those before each row and after the last.
     """
     scale, steps, intercept_rate = get(state.scale), get(state.steps), get(state.intercept_rate)
-    _read_rows(examples, order, count, state, block)
     run, lanes, has_table = column_run(scale), width(scale), _tabulate_decays(count, state, block)
     accrued, mass, at = get(state.l1_accrued), get(state.mass), 0
     store(block.scales, 0, scale)
@@ -103,37 +125,6 @@ def _tabulate_decays(count: int, state: Pass, block: Block) -> bool:
         return False
     fill_decays(block.decays, age, power, count)
     return True
-
-
-@inline
-def _read_rows(
-    examples: Examples, order: RowNumbers, count: int, state: Pass, block: Block
-) -> None:
-    rows, lanes, at = examples.rows, filled(get(state.scale), 0.0), 0
-    block.loss, block.rule = int(item(state.loss, 0)), int(item(state.rule, 0))
-    block.distance, block.is_far = prefetch_distance(rows), rows.n_rows > _CACHED_ROWS
-    is_plain = block.rule == Rule.plain.value
-    put(block.limit, get(state.slope_limit) if is_plain else lanes - 1.0)
-    # Unless the rate grows, no later epoch can overshoot where the first did not.
-    block.measures = state.epoch == 0 or not is_plain or anywhere(get(state.power) < 0.0)
-    block.has_objective = anywhere(get(state.has_objective) != 0.0)
-    unit = rows.n_columns if is_dense(rows) else 1
-    while at < count:
-        block.rows[np.uint64(GROUP + at)] = item(order, at) * unit
-        target, weight = target_and_weight(examples, item(order, at), lanes)
-        store(block.targets, at * width(lanes), target)
-        store(block.weights, at, weight)
-        at = opaque(at + 1)
-    while at < count + 2 * GROUP + block.distance:
-        block.rows[np.uint64(GROUP + at)] = item(order, min(at, order.size - 1)) * unit
-        at = opaque(at + 1)
-    for at in range(GROUP):
-        block.rows[at] = block.rows[GROUP]
-    at = 0
-    while at < count and block.rule == Rule.pa1.value:
-        prefetch_row(rows, item(order, min(at + block.distance, order.size - 1)))
-        store(block.norms, at, squared_norm(rows, item(order, at)))
-        at = opaque(at + 1)
 
 
 @inline

@@ -20,8 +20,6 @@ FourRows = tuple[int, int, int, int]
 Pair = tuple[Four, Four]
 Sums = tuple[Real, ...]
 
-NO_STEPS = 0.0, 0.0, 0.0, 0.0
-
 
 class Products(NamedTuple):
     """Of the rows a, b, c and d."""

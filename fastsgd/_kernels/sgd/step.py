@@ -8,8 +8,8 @@ all else that a step does not need of the one before is worked out in `blocks`, 
 
 from fastsgd._kernels.examples import Examples, prefetch_target
 from fastsgd._kernels.rows import DenseRows, prefetch_start, squared_norm
-from fastsgd._kernels.sgd.blocks import plan_block, tally_block
-from fastsgd._kernels.sgd.groups import NO_STEPS, step_in_turn, sweep_four
+from fastsgd._kernels.sgd.blocks import plan_block, read_block, tally_block
+from fastsgd._kernels.sgd.groups import step_in_turn, sweep_four
 from fastsgd._kernels.sgd.state import GROUP, Block, Pass, Weights, block_rows
 from fastsgd._kernels.sgd.sweeps import descend, fold, sweep
 from fastsgd._kernels.shuffle import RowNumbers
@@ -28,7 +28,8 @@ def take_steps(
     block, count, is_folded = blocks[0], stop - start, False
     while start < stop:
         wanted = min(block_rows(width(lanes)), 4 * count + 1, stop - start)
-        count = plan_block(examples, order[start:], wanted, l1_received, history, state, block)
+        read_block(examples, order[start:], wanted, state, block)
+        count = plan_block(wanted, l1_received, history, state, block)
         if rarely(count == 0) and not is_folded:  # the scale is about to get too small
             fold(stored, history, state)
             is_folded = True
@@ -67,7 +68,8 @@ def _four_at_a_time(
     _: bool | None, examples: Examples, order: RowNumbers, count: int, weights: Weights, state: Pass
 ) -> Real:
     rows, block, intercept, at = examples.rows, weights.blocks[0], get(state.intercept), 0
-    steps, norms, is_later = NO_STEPS, weights.norms, weights.norms.size > 0 and state.epoch > 0
+    steps, norms = (0.0, 0.0, 0.0, 0.0), weights.norms
+    is_later = norms.size > 0 and state.epoch > 0 and block.has_objective
     block.needs_norms = (block.measures or block.has_objective) and not is_later
     for position in range(count * is_later):
         store(block.norms, position, item(norms, item(order, position)))
@@ -75,7 +77,7 @@ def _four_at_a_time(
     while True:
         products = sweep_four(rows, at, steps, weights.stored, weights.history, block)
         if at >= count:
-            for position in range(count if norms.size and not is_later else 0):
+            for position in range(count if norms.size and state.epoch == 0 else 0):
                 store(norms, item(order, position), item(block.norms, position))
             return intercept
         _prefetch_targets(examples, order, at + count, GROUP, 0.0, block)
