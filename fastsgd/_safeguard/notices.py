@@ -36,7 +36,7 @@ def warn_of_rescue(data: Summable, blew_up: bool, remedy: str, has_auto: bool = 
             label = number if data.names is None else data.names[number]
             cause += f": column {label!r} has values of about {sizes[column]:.3g}"
     elif remedy == REPENALISED:
-        cause = "The default penalty does not suit the units of this data"
+        cause = "The default penalty does not suit the units or the size of this data"
     warn(f"{remedy}. {advice(has_auto)}\n{cause}.", RescueWarning)
 
 

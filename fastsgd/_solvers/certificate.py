@@ -79,7 +79,7 @@ class Certificate:
 
     @property
     def gap(self) -> float:
-        return max(self.value - self.bound, 0.0)
+        return max(self.value - self.bound, math.ulp(1.0) * abs(self.value))  # no less can be seen
 
     @property
     def is_complete(self) -> bool:
