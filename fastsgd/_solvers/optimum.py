@@ -191,7 +191,7 @@ def _settle_intercept(certificate: Certificate) -> None:
         certificate.offer(moved, sums.loss / n_rows + objective.penalty(moved))
         return sums.slope if abs(sums.slope) > tolerance else 0.0
 
-    reach = -slope(0.0) / np.float64(first.curvature)  # a Newton step
+    reach: float = -slope(0.0) / np.float64(first.curvature)  # a Newton step
     if loss.is_piecewise:  # twice one, if the curvature has grown as the loss has shrunk
         reach = -2 * slope(0.0) / n_rows / constant.curvature
         reach *= abs(certificate.value / constant.value)
