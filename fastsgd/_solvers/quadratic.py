@@ -189,10 +189,9 @@ class QuadraticModel:
         products since have cost half as much as it did."""
         if not is_enough and (self._rows or not self._solve):
             self._budget = min(2 * self._budget, _MOST_PRODUCTS)
-        if not is_enough or (self._solve and 2 * self._products > self._budget):
-            self._rows = self._affordable_rows(self._budget)
-        elif self._solve:
-            self._rows = 0.0
+        if not is_enough or self._solve:
+            is_worn = not is_enough or 2 * self._products > self._budget
+            self._rows = self._affordable_rows(self._budget) if is_worn else 0.0
 
     def _by_coordinates(self, whole: Floats, terms: Floats, accuracy: float) -> tuple[Any, ...]:
         """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
@@ -257,7 +256,8 @@ class QuadraticModel:
         solve = self._solve or (lambda slopes, free: slopes * inverse * free)
         if matrix.size:
             solve = _factorised(matrix, diagonal)
-            if self._budget > FIRST_BUDGET or not self.is_exact:
+            is_steady = not LOSSES[self._loss.code].has_corner  # there curvatures jump at each step
+            if is_steady and (self._budget > FIRST_BUDGET or not self.is_exact):
                 self._solve, self._products = solve, 0
         return Hessian(times, solve, inverse)
 
