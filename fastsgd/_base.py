@@ -106,7 +106,7 @@ class SGDEstimator(LinearModel):
         defaults, schedule = defaults_of(type(self)), p["learning_rate"]
         names = ["eta0", "power_t"] * (schedule != "optimal") + ["max_iter"] * counts_budget
         is_default = all([p[name] == defaults[name] for name in ("learning_rate", *names)])
-        has_default_alpha = p["alpha"] == defaults.get("alpha")
+        has_default_alpha = p["alpha"] == defaults.get("alpha") and p["penalty"] is not None
         has_auto = "learning_rate" in vars(self)
         return Choices(is_default or schedule == "auto", has_default_alpha, has_auto)
 

@@ -311,3 +311,10 @@ def test_the_default_penalty_does_not_let_an_optimum_overfit(model, target):
         fitted = clone(model).fit(X, y)
     obeyed = clone(model).set_params(learning_rate="auto", safeguard=False).fit(X, y)
     assert loss(fitted) < min(truth.var(), 0.8 * loss(obeyed))
+
+
+def test_a_fit_without_a_penalty_is_given_none_however_few_its_rows():
+    X, y = tasks.task_from("modeldata/ad_data", "Cortisol", False).split()[0]
+    model = SGDRegressor(penalty=None, learning_rate="auto").fit(X, y)
+    assert not model.rescued_
+    assert model.score(X, y) == pytest.approx(linear_model.LinearRegression().fit(X, y).score(X, y))
