@@ -232,7 +232,8 @@ class QuadraticModel:
         sampled = sums.hessian[: size * side : side + 1]
         if self.is_exact:
             return matrix, sampled, matrix[-1] / (sums.curvature or 1.0)
-        weight, _, mean, variance = self._data.total_with(self.state, column_moments)
+        known = self._key is True and self._data.moments  # every row's curvature is 1
+        weight, _, mean, variance = known or self._data.total_with(self.state, column_moments)
         if self._is_centred and weight and not sampled.size:
             self._shift[:] = -mean
         off_centre = np.append(mean + self._shift, 1.0) * bool(weight)

@@ -166,9 +166,8 @@ def tally_block(
         taken += _advance(at, count, run, block)
         if history is not None:
             share = where(is_row, load(block.shares, own, like), 0.0)
-            intercept_history += where(
-                is_row, share * load(block.intercepts, own + lanes, like), 0.0
-            )
+            after = where(is_row, load(block.intercepts, own + lanes, like), 0.0)
+            intercept_history += share * after
             averaged += share
         if block.measures:
             _measure(at, count, (value, target, prediction, weight), state, block)
