@@ -225,8 +225,8 @@ class QuadraticModel:
         return self._data.total_with(self.state, sums.hessian_product, vector)
 
     def _curvatures(self, sums: PrimalSums) -> tuple[Floats, Floats, Floats]:
-        """The loss's Hessian, if there is one, its exact diagonal, and the
-        rows' mean about the centre. That diagonal replaces what a sample has all but missed."""
+        """The loss's Hessian, if there is one, its exact diagonal, and the rows' mean about the
+        centre. That diagonal replaces what a sample has all but missed."""
         size, side = self._variance.size, self._padded_shift.size
         matrix = sums.hessian.reshape(-1, side)[:size, :size]
         sampled = sums.hessian[: size * side : side + 1]
