@@ -19,7 +19,7 @@ _RESOLVED = 1e6 * ROUNDING  # of a column's variance
 
 
 def condensed(objective: Objective) -> Objective:
-    """The same objective on few rows, if rounding in the covariance cannot matter: what earlier
+    """The same objective on few rows, if rounding in the covariance cannot matter: what y and later
     columns leave of each one's variance has to outweigh it, or else the penalty."""
     data, key, constant = objective.data, (condensed, objective.data.role), objective.constant
     is_tall = data.n_columns < min(data.n_rows / _ROWS_PER_COLUMN, _WIDEST) and data.moments.weight
@@ -41,7 +41,7 @@ def _sigma_points(data: Summable, loss: RowLoss) -> tuple[Dataset, Floats]:
     matrix[-1] = np.append(sums.slope * mean - sums.gradient[:-1], 2 * sums.loss)
     cholesky_solve(sums.hessian, side, ROUNDING * matrix.diagonal(), NOTHING)
     pivots = np.nan_to_num(1 / matrix.diagonal(), posinf=0.0)
-    root = (np.tril(matrix, -1).T + np.diag(pivots)) * (size / weight) ** 0.5
+    root = (np.tril(matrix, -1) + np.diag(pivots)) * (size / weight) ** 0.5
     points = np.vstack((root, -root)) + np.append(mean, theta[-1])
     weights = np.full(2 * size, weight / data.n_rows)
     return Dataset(as_rows(points[:, :-1]), points[:, -1], weights), pivots[:-1] ** 2 / weight

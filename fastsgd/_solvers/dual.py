@@ -35,7 +35,7 @@ _PROXIMAL_LEVERAGE, _HIGHEST_LEVERAGE = 5.0, 25.0
 _INTERCEPT_RATE = 0.03  # of a row's mean squared norm
 _INTERCEPT_LEAD = 30.0  # its curvature over that of its proximal term, at least
 _MOST_EPOCHS, _SLOWEST_FALL = 4096, 0.7  # of the gap, while the epochs double
-_MANY_MODELS, _MOST_NARROW_EPOCHS = 16, 32
+_MANY_MODELS, _FEWEST_EPOCHS = 16, 32
 _SKETCHED_EPOCHS, _SKETCHED_L2 = 4, 0.003  # of the Hessian's trace
 _NEGLIGIBLE = 0.1  # of the gap that is sought: a row with less takes no step
 _RECENT = 8  # the primal model is the mean of about the last eighth of the epochs
@@ -105,17 +105,19 @@ class DualAscent:
         self._drift = np.zeros(len(roles))  # -intercept rate · Σ weight · u / (l2 · rows)
 
     def ascend(self) -> None:
-        """Until each certificate is complete, or its gap falls too slowly."""
+        """Until each certificate is complete, its gap falls too slowly, or the epochs have cost as
+        much as a Hessian. Newton's method then does better."""
         n_rows, seeds, size = self._data.n_rows, count(1), len(self._certificates)
         average, (gaps, reviewed, next_proofs) = np.zeros(1), np.zeros((3, size))
         is_open = np.array([not each.is_complete for each in self._certificates])
-        last = _MOST_EPOCHS if suits_ascent(self._objective) else _MOST_NARROW_EPOCHS
-        for epoch in range(1, last + 1):
+        for epoch in range(1, _MOST_EPOCHS + 1):
             before, gaps = gaps, self._visit(permutation(n_rows, next(seeds)))
             if epoch >= _RECENT:
                 latest = self._thetas(slice(None))
                 average = latest + (average - latest) * (1 - _RECENT / epoch)
-            is_stalled = ~(gaps < _SLOWEST_FALL * reviewed) | (epoch == last)
+            is_spent = hessian_rows(self._data, epoch, len(self._coefs) // size) == math.inf
+            last = _FEWEST_EPOCHS if is_spent else _MOST_EPOCHS
+            is_stalled = ~(gaps < _SLOWEST_FALL * reviewed) | (epoch >= last)
             is_stalled &= epoch.bit_count() == 1 and epoch >= _RECENT
             reviewed = gaps if epoch.bit_count() == 1 else reviewed
             # Gaps as the rows were met lag behind the true one, and more so the faster they fall.
@@ -129,6 +131,8 @@ class DualAscent:
                 state, factors = certificate.objective.dual_state(duals)
                 if certificate.prove(state, theta, theta, factors) or is_stalled[k]:
                     is_open[k] = self._lanes[ascent.POSITIVE_WEIGHT : ascent.NEGLIGIBLE, own] = 0
+                    if not certificate.is_complete:  # the gap that smoothing leaves falls as mu²
+                        certificate.mu *= min(certificate.gap / certificate.origin_value, 1) ** 0.5
                     continue
                 shortfall = certificate.gap / certificate.allowed_gap(certificate.value)
                 self._promising[k], next_proofs[k] = gaps[k] * max(1 / shortfall, 0.5), 1.2 * epoch

@@ -41,7 +41,7 @@ def hessian_rows(data: Summable, budget: float, n_classes: int = 1) -> float:
     Under softmax it has a block for each pair of classes."""
     side, n_blocks = data.n_columns + 1, max(math.comb(n_classes, 2), 1)
     entries = n_classes * data.n_rows * data.row_cost + min(n_classes, 4) * _PASS_ENTRIES
-    spare = budget * entries * _MULTIPLICATIONS - (n_classes * side) ** 3 / 2
+    spare = budget * entries * _MULTIPLICATIONS - (n_classes * side) ** 3 / 5
     rows = spare / (n_blocks * side * side / 2 + (n_blocks - 1) * data.row_cost * _MULTIPLICATIONS)
     if n_classes * side > WIDEST_FOR_HESSIAN or rows < min(2 * side, data.n_rows / 2):
         return 0.0

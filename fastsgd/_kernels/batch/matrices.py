@@ -6,11 +6,11 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 import math
 
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
-from fastsgd._kernels.rows import Rows, add_row, dot, extent, is_dense, padded
+from fastsgd._kernels.rows import DenseRows, Rows, add_row, dot, extent, is_dense, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
-from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked, wide_run
-from fastsgd._simd.types import Floats, Real
+from fastsgd._simd.runs import collapse, column_run, wide_run
+from fastsgd._simd.types import Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
 _ZEROS_EVERY, _PATIENCE, _LONGEST_STRIDE = 4, 20, 1.6  # sweeps, and a multiple of the best step
@@ -19,10 +19,13 @@ _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dep
 
 
 @subroutine
-def _add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) -> None:
-    """matrix += linesᵀ · lines, in tiles of four by eight that stay in registers."""
-    side, zero = padded(size), wide_run(0.0)
-    for i in range(0, size, 4):
+def _add_outer_products(
+    lines: Floats, count: int, sign: float, first: int, end: int, side: int, matrix: Floats
+) -> None:
+    """matrix += sign · linesᵀ · lines, on its lines from `first` to `end` up to the diagonal. Tiles
+    of four by eight stay in registers."""
+    zero = wide_run(0.0)
+    for i in range(first, end, 4):
         for j in range(0, i + 4, width(zero)):
             a = b = c = d = zero
             line = 0
@@ -34,10 +37,10 @@ def _add_outer_products(lines: Floats, count: int, size: int, matrix: Floats) ->
                 d += item(lines, line + i + 3) * x
                 line = opaque(line + side)
             at = i * side + j
-            store(matrix, at, load(matrix, at, a) + a)
-            store(matrix, at + side, load(matrix, at + side, a) + b)
-            store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + c)
-            store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + d)
+            store(matrix, at, load(matrix, at, a) + sign * a)
+            store(matrix, at + side, load(matrix, at + side, a) + sign * b)
+            store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + sign * c)
+            store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + sign * d)
 
 
 @inline
@@ -70,14 +73,16 @@ def sample_row(
         _copy_row(rows, row, math.sqrt(max(share, limit)), shift, line)
         waiting[0], waiting[1] = waiting[0] + 1.0, waiting[1] - limit
         if not int(waiting[0]) % ROWS_AT_ONCE:
-            _add_outer_products(waiting[WIDEST:], ROWS_AT_ONCE, rows.n_columns + 1, matrix)
+            size = rows.n_columns + 1
+            _add_outer_products(waiting[WIDEST:], ROWS_AT_ONCE, 1.0, 0, size, shift.size, matrix)
 
 
 @inline
 def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
     """And copy the lower triangle, which alone was summed, to the upper."""
     size = size if item(waiting, 0) else 0  # without rows there may be no matrix
-    _add_outer_products(waiting[WIDEST:], int(waiting[0]) % ROWS_AT_ONCE, size, matrix)
+    count = int(waiting[0]) % ROWS_AT_ONCE
+    _add_outer_products(waiting[WIDEST:], count, 1.0, 0, size, padded(size), matrix)
     for i in range(size):
         j = 0
         while j < i:
@@ -85,50 +90,48 @@ def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
             j = opaque(j + 1)
 
 
-@inline
-def _four_dots(line: Floats, count: int, matrix: Floats, side: int, last: int) -> Real:
-    """Of the start of a line with that of a matrix's first four lines, or of those to `last`."""
-    a = b = c = d = wide_run(0.0)
-    at = 0
+@subroutine
+def _add_line(line: Floats, count: int, factor: float, sums: Floats) -> None:
+    """`sums` need not be padded."""
+    at, run = 0, column_run(0.0)
+    while at + width(run) <= count:
+        store(sums, at, load(sums, at, run) + factor * load(line, at, run))
+        at = opaque(at + width(run))
     while at < count:
-        x = load_up_to(line, at, count - at, a)
-        a += x * load(matrix, at, x)
-        b += x * load(matrix, min(1, last) * side + at, x)
-        c += x * load(matrix, min(2, last) * side + at, x)
-        d += x * load(matrix, min(3, last) * side + at, x)
-        at = opaque(at + width(x))
-    return collapse_four(a, b, c, d)
+        store(sums, at, item(sums, at) + factor * item(line, at))
+        at = opaque(at + 1)
 
 
 @kernel
 def cholesky_solve(matrix: Floats, side: int, diagonal: Floats, vector: Floats) -> None:
     """Replace `vector` by the solution of (matrix + diagonal) · x = vector.
 
-    The matrix is left as its Cholesky factor, with the pivots inverted. An empty `diagonal` says
-    that it already is. A variable with no curvature, or with infinite, gets zero.
+    The matrix is left as the lower triangle L of Lᵀ L, with the pivots inverted; `diagonal` is used
+    up, and an empty one says that this is done. A variable with no curvature, or with infinite,
+    gets zero. Lines are taken off those before them in blocks, which then stay in the cache.
     """
-    for first in range(0, diagonal.size, 4):  # four lines stay in the cache while the others pass
-        lines, end = matrix[first * side :], min(first + 4, diagonal.size)
-        for j in range(end):
-            dots = unpacked(_four_dots(matrix[j * side :], j, lines, side, end - first - 1))
-            if j >= first:
-                own = item(matrix, j * side + j) + item(diagonal, j)
-                pivot = max(own - dots[j - first], _SMALLEST_PIVOT * own)
-                store(matrix, j * side + j, 1.0 / math.sqrt(pivot) if pivot > 0.0 else 0.0)
-            for i in range(max(first, j + 1), end):
-                rest = item(matrix, i * side + j) - dots[i - first]
-                store(matrix, i * side + j, rest * item(matrix, j * side + j))
+    size = diagonal.size
+    for i in range(size):
+        diagonal[i] = matrix[i * side + i] = matrix[i * side + i] + diagonal[i]
+    for i in range(size - 1, -1, -1):
+        line, block = matrix[i * side :], i - i % ROWS_AT_ONCE
+        pivot = max(item(line, i), _SMALLEST_PIVOT * item(diagonal, i))
+        inverse = 1.0 / math.sqrt(pivot) if pivot > 0.0 else 0.0
+        for j in range(0, i, COLUMNS_AT_ONCE):
+            store(line, j, inverse * load(line, j, column_run(0.0)))
+        store(line, i, inverse)
+        for j in range(i - i % 4, i):
+            _add_line(line, j + 1, -item(line, j), matrix[j * side :])
+        if not i % 4:
+            first, count = (0, ROWS_AT_ONCE) if i == block else (block, 4)
+            _add_outer_products(line, min(count, size - i), -1.0, first, i, side, matrix)
 
-    for i in range(vector.size):
-        rest = item(vector, i) - unpacked(_four_dots(vector, i, matrix[i * side :], side, 0))[0]
-        store(vector, i, rest * item(matrix, i * side + i))
     for i in range(vector.size - 1, -1, -1):
-        solved = item(vector, i) * item(matrix, i * side + i)
-        store(vector, i, solved)
-        j = 0
-        while j < i:
-            store(vector, j, item(vector, j) - solved * item(matrix, i * side + j))
-            j = opaque(j + 1)
+        store(vector, i, item(vector, i) * item(matrix, i * side + i))
+        _add_line(matrix[i * side :], i, -item(vector, i), vector)
+    for i in range(vector.size):
+        known = dot(DenseRows(matrix[i * side :], 1, i), 0, 0, vector, 0.0)
+        store(vector, i, (item(vector, i) - known) * item(matrix, i * side + i))
 
 
 @kernel

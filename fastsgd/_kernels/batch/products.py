@@ -63,7 +63,7 @@ def _dense_scores(rows: DenseRows, row: int, line: AnyFloats, matrix: Matrix, ou
     for k in range(0, intercepts.size, 4):
         a = b = c = d = register(line)
         left, at = intercepts.size - k, 0
-        while at < size:
+        while at < rows.n_columns:
             x = load(line, at, a)
             a += x * load(weights, k * size + at, x)
             b += x * load(weights, (k + min(1, left - 1)) * size + at, x)
@@ -97,7 +97,7 @@ def _dense_steps(
 ) -> None:
     for k in range(matrix.intercepts.size):
         step, own, at = item(steps, k), matrix.weights[k * line.size :], 0
-        while at < line.size and step != 0.0:
+        while at < rows.n_columns and step != 0.0:
             x = load(line, at, register(line))
             store(own, at, load(own, at, x) + step * (x * x if is_squared else x))
             at = opaque(at + width(x))
