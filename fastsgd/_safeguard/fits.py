@@ -116,7 +116,10 @@ def _better_model(
     if is_ranked and own(sample.data).min() >= 1 - limit:
         return None
     value, is_quick = value or problem.value(thetas), sample is problem and problem.is_narrow
-    if value <= problem.scale + allowed or (is_ranked and not is_quick):
+    # A constant can be optimal, and yet it ranks nothing. There the objective clears no one.
+    if is_ranked and final and value >= problem.scale:
+        problem, sample, needed = final, final.sample(), -math.inf
+    if value <= problem.scale + allowed * (not is_ranked) or (is_ranked and not is_quick):
         best = sample.solve(thetas, slack=slack)
         # Loss that the sample lacks, on rare rows, counts against the models. The objective says
         # little of how a rare class is ranked.
@@ -131,8 +134,7 @@ def _better_model(
     if (is_own and value - best.value <= needed) or is_unseen(problem, best):
         return None
     # Under the models' own loss, something has to be better by as much.
-    rivals = best.thetas, [each.origin for each in problem.objectives]
-    is_short = is_own or any(value - problem.value(each) > needed for each in rivals)
+    is_short = is_own or value - problem.value(best.thetas) > needed
     return best if is_short or value - _optimum(problem).value > needed else None
 
 
@@ -148,13 +150,16 @@ def _with_chosen_penalty(
     problem: Problem, plain: Candidate, optimum: Solution | None
 ) -> tuple[Solution, float] | None:
     """The rule for the default penalty: it must neither flatten a model nor let it overfit."""
-    rival = Candidate(optimum.thetas) if optimum else plain
+    rival = optimum.thetas if optimum else plain.thetas
     freer, limit = _freer_model(problem, rival, optimum) or ((), limits.OVERFITTED)
     may_overfit = optimum and problem.is_narrow and not is_rank_only(problem)
     if not (freer or (may_overfit and problem.optimism > limits.FEW_ROWS)):
         return None
-    own = rival.unseen_loss(problem, held_out := HeldOut(problem, limit / 20))
-    seen = min([problem.mean_loss(each) for each in (rival.thetas, freer) if len(each)])
+    held_out = HeldOut(problem, limit / 20)
+    # Leaving a row out is foreseen well only across a corner that is still widely rounded.
+    start = optimum if optimum and not optimum.certificates[0].mu else rival
+    own = held_out.loss(problem, start=start) if optimum else plain.unseen_loss(problem, held_out)
+    seen = min([problem.mean_loss(each) for each in (rival, freer) if len(each)])
     if own - seen <= limits.CONVICTED * limit * problem.scale:
         return None  # not even on the rows that they have seen is there so much to gain
     alpha, loss, chosen, start = choose(problem, held_out)
@@ -163,7 +168,7 @@ def _with_chosen_penalty(
 
 
 def _freer_model(
-    problem: Problem, rival: Candidate, optimum: Solution | None
+    problem: Problem, rival: ThetaList, optimum: Solution | None
 ) -> tuple[ThetaList, float] | None:
     """The model under the same alpha on data of unit size, if the `rival` falls short of it; and
     how far that may be."""
@@ -171,14 +176,14 @@ def _freer_model(
     if not _has_odd_units(problem.objectives[0], usual.objectives[0], bool(optimum)):
         return None
     if optimum:
-        value, bound = _under(usual, optimum)
+        value, bound = (known := usual.begun(optimum)).value, known.bound
         if value - bound <= _tolerated(usual, bound) * problem.scale:
             return None
         limit = _tolerated(usual, value)
     else:
         usual, limit = _at_unit_size(problem), limits.SHORTFALL
-        value = usual.value(rival.thetas)
-    if not (best := _better_model(usual, rival.thetas, limit, None, value)):
+        value = usual.value(rival)
+    if not (best := _better_model(usual, rival, limit, None, value)):
         return None
     limit = _tolerated(usual, best.value) if optimum else limit
     is_short = value - best.value > limits.CONVICTED * limit * problem.scale
@@ -198,15 +203,6 @@ def _has_odd_units(own: Objective, usual: Objective, is_optimum: bool) -> bool:
     unit, is_by_column = np.min(usual.units), np.ndim(usual.units)
     weight = np.fmin(usual.l1 * unit / own.l1, usual.l2 * unit * unit / own.l2)
     return 0 < weight < (limits.ODD_UNITS if not is_optimum else math.inf if is_by_column else 1.0)
-
-
-def _under(problem: Problem, solution: Solution) -> tuple[float, float]:
-    """A solution's value under another penalty, and its dual variables' bound. It takes no pass."""
-    value = bound = 0.0
-    for objective, each in zip(problem.objectives, solution.certificates, strict=True):
-        value += each.value - each.objective.penalty(each.theta) + objective.penalty(each.theta)
-        bound += each.dual.bound(objective) if each.dual else -math.inf
-    return value, bound
 
 
 def _tolerated(fitted: Problem, optimum: float) -> float:

@@ -22,13 +22,13 @@ class Candidate(NamedTuple):
     """The models that are being judged, one for each objective, and what is known of them."""
 
     thetas: ThetaList
-    step_sum: float = np.inf  # the sum of their step sizes
-    overshot: bool = False
+    step_sum: float  # the sum of their step sizes
+    overshot: bool
 
     def unseen_loss(self, problem: Problem, held_out: HeldOut) -> float:
         """Stopping after steps of so much in all holds weights back about as an L2 penalty does."""
         stand_in = problem.changed(l2=problem.objectives[0].l2 + 1 / (self.step_sum + 1e-150))
-        return held_out.loss(stand_in, self.thetas if self.step_sum < np.inf else (), self.thetas)
+        return held_out.loss(stand_in, self.thetas, self.thetas)
 
 
 def predicts_better(problem: Problem, best: ThetaList, plain: Candidate) -> bool:

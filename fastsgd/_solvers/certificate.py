@@ -57,7 +57,7 @@ class Certificate:
     no feasible dual point to find, and one that is as good as feasible completes it too.
     """
 
-    def __init__(self, objective: Objective, tol: float, slack: float) -> None:
+    def __init__(self, objective: Objective, tol: float, slack: float, before: Self | None) -> None:
         self.objective, self.tol, self.slack = objective, tol, slack
         loss, constant = objective.loss, objective.constant
         self.theta, self.value, self.values = objective.origin, math.inf, list[float]()
@@ -70,6 +70,16 @@ class Certificate:
         # How far corners are smoothed: at first, over a typical error.
         self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
         self.is_stationary = False
+        if before:
+            self.mu, old = before.mu, before.objective
+            # Its loss and dual variables hold under any penalty. A final solve wants more digits.
+            if slack and old.data.shared is objective.data.shared and old.loss == loss:
+                self.offer_start(before.theta, before.value - old.penalty(before.theta))
+                if before.dual:
+                    self.bound, self.dual = (
+                        max(before.dual.bound(objective), self.bound),
+                        before.dual,
+                    )
 
     def allowed_gap(self, value: float) -> float:
         scale, gain = self.objective.constant.value, self.origin_value - value

@@ -1,5 +1,7 @@
 """The loss that an optimum would have on unseen rows, by the cheapest honest estimate."""
 
+from typing import Any
+
 import numpy as np
 
 from fastsgd._data.dataset import FOLDS
@@ -32,9 +34,7 @@ class HeldOut:
             parts, problem = map(data.fold, range(n_folds)), problem._replace(is_trial=True)
             self._splits = [(problem.on(a), problem.on(b)) for a, b in parts if a.n_rows * b.n_rows]
 
-    def loss(
-        self, penalised: Problem, rival: ThetaList = (), start: ThetaList | None = None
-    ) -> float:
+    def loss(self, penalised: Problem, rival: ThetaList = (), start: Any = None) -> float:
         """The mean loss under its penalty. A `rival`, which has seen all rows, is taken to do as
         much worse than that on unseen rows as it does on seen ones."""
         own, loss, effort = penalised.objectives[0], 0.0, (_TOLERANCE, self._slack)

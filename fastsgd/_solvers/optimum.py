@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -117,6 +118,11 @@ class Problem(NamedTuple):
         rows = self.data.sample(max(size, share * self.data.n_rows))
         return self if rows is self.data or not rows.moments.weight else self.on(rows)
 
+    def begun(self, start: object, tol: float = 0.0, slack: float = ROUGH) -> Solution:
+        """What is known without a pass, if `start` is an earlier solution."""
+        found = start.certificates if isinstance(start, Solution) else repeat(None)
+        return Solution([*map(Certificate, self.objectives, repeat(tol), repeat(slack), found)])
+
     def solve(
         self, start: ThetaList | Solution | None = None, tol: float = TOLERANCE, slack: float = 0.0
     ) -> Solution:
@@ -125,12 +131,10 @@ class Problem(NamedTuple):
         if needs_start and (sample := self.sample(_STARTING_SHARE)) is not self:
             start = sample.solve(None, tol, max(slack, TOLERANCE))
 
-        solved = map(condensed, self.objectives) if self.is_trial else self.objectives
-        certificates = [Certificate(objective, tol, slack) for objective in solved]
-        if isinstance(start, Solution):
-            for certificate, before in zip(certificates, start.certificates, strict=True):
-                certificate.mu = before.mu
-            start = start.thetas
+        certificates = self.begun(start, tol, slack).certificates
+        start = start.thetas if isinstance(start, Solution) else start
+        for certificate in certificates if self.is_trial else ():
+            certificate.objective = condensed(certificate.objective)
 
         def solve_some(part: tuple[int, int]) -> None:
             _minimise(certificates[slice(*part)], None if start is None else start[slice(*part)])
