@@ -55,7 +55,11 @@ class QuadraticModel:
     That of squared error serves all steps, targets and penalties.
     """
 
-    damping, _products = 0.0, 0
+    damping, _products, _cheap = (
+        0.0,
+        0,
+        FIRST_BUDGET,
+    )  # the passes that each step's Hessian may cost
     _solve: Callable[[Floats, Mask], Floats] | None = None  # an earlier step's preconditioner
 
     def __init__(self, objective: Objective, is_warm: bool = False) -> None:
@@ -82,8 +86,8 @@ class QuadraticModel:
         is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
         is_kept = not self._loss.is_piecewise and data.n_models <= _MOST_KEPT
         self._key, self._may_reuse = is_constant or (is_kept and data.role), is_constant or is_warm
-        self._budget, self._rows = FIRST_BUDGET, self._affordable_rows(FIRST_BUDGET)
-        if self.is_sampled:  # the diagonal may do, for less than one sampled Hessian
+        self._budget, self._rows = self._cheap, self._affordable_rows(self._cheap)
+        if not self.is_exact:  # the diagonal may do, for less than one sampled Hessian
             self._budget, self._rows = FIRST_BUDGET // 2, 0.0
 
     def _affordable_rows(self, budget: float) -> float:
@@ -258,7 +262,7 @@ class QuadraticModel:
         if matrix.size:
             solve = _factorised(matrix, diagonal)
             is_steady = not LOSSES[self._loss.code].has_corner  # there curvatures jump at each step
-            if is_steady and (self._budget > FIRST_BUDGET or not self.is_exact):
+            if is_steady and (self._budget > self._cheap or not self.is_exact):
                 self._solve, self._products = solve, 0
         return Hessian(times, solve, inverse)
 

@@ -147,6 +147,7 @@ def _curvatures(
 
 class SoftmaxModel(QuadraticModel):
     _objective: SoftmaxObjective
+    _cheap = 4
 
     def _affordable_rows(self, budget: float) -> float:
         data = self._data

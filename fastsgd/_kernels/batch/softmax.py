@@ -27,7 +27,7 @@ _FARTHEST = 200.0  # below the highest score; products of such probabilities are
 def _top(scores: Floats, n_classes: int) -> float:
     tops = column_run(0.0) - math.inf
     for k in range(0, n_classes, COLUMNS_AT_ONCE):
-        z = load_up_to(scores, k, n_classes - k, tops)
+        z = load(scores, k, tops)
         tops = where(ramp(z) < n_classes - k, maximum(z, tops), tops)
     return highest(tops, 0.0)
 
@@ -37,7 +37,7 @@ def softmax(scores: Floats, n_classes: int, out: Floats) -> float:
     """Fill the padded `out`, which may be `scores`, with probabilities. Returns log Σ exp(z)."""
     total, lanes, top = column_run(0.0), ramp(column_run(0.0)), _top(scores, n_classes)
     for k in range(0, n_classes, COLUMNS_AT_ONCE):
-        odds = exp(maximum(load_up_to(scores, k, n_classes - k, total) - top, -_FARTHEST))
+        odds = exp(maximum(load(scores, k, total) - top, -_FARTHEST))
         store(out, k, where(lanes < n_classes - k, odds, 0.0))
         total += load(out, k, total)
     for k in range(0, n_classes, COLUMNS_AT_ONCE):
