@@ -139,7 +139,13 @@ def _better_model(
 
 
 def _replacement(problem: Problem, smooth: Problem, plain: Candidate) -> Solution | None:
-    if not (best := _better_model(problem, plain.thetas, limits.SHORTFALL, smooth)):
+    own, limit = problem.objectives[0], limits.SHORTFALL
+    if not (own.l1 or own.l2 or problem.is_narrow) and problem.optimism > 1:
+        # This optimum mostly fits noise, and is slow to find. As good as the default one will do.
+        usual, loss = _at_unit_size(problem.changed(l2=1.0)), problem.value(plain.thetas)
+        if not _better_model(usual, plain.thetas, limit, None, loss):
+            return None
+    if not (best := _better_model(problem, plain.thetas, limit, smooth)):
         return None
     # Smaller weights cannot be the more overfitted.
     new, old = (sum(inner(t[:-1], t[:-1]) for t in each.thetas) for each in (best, plain))

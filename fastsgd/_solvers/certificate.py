@@ -74,7 +74,8 @@ class Certificate:
             self.mu, old = before.mu, before.objective
             # Its loss and dual variables hold under any penalty. A final solve wants more digits.
             if slack and old.data.shared is objective.data.shared and old.loss == loss:
-                self.offer_start(before.theta, before.value - old.penalty(before.theta))
+                change = objective.penalty(before.theta) - old.penalty(before.theta)
+                self.offer(before.theta, before.value + change)
                 if before.dual:
                     self.bound, self.dual = (
                         max(before.dual.bound(objective), self.bound),

@@ -57,7 +57,8 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     is_narrow = hessian_rows(data, FIRST_BUDGET / (1 if objective.l1 else 2), n_classes) == math.inf
     is_smooth = n_classes == 1 and not LOSSES[objective.loss.code].has_corner
     suits_newton = (is_narrow and n_models < _MANY_MODELS) or not isinstance(data, Dataset)
-    if suits_newton or (is_smooth and objective.l1 and data.is_sparse):  # by coordinates
+    by_coordinates = is_smooth or (n_classes == 1 and not objective.l2)
+    if suits_newton or (by_coordinates and objective.l1 and data.is_sparse):
         return False
     is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
     if is_unfit or not 0 < _unit_l2(objective) < math.inf:
@@ -110,6 +111,8 @@ class DualAscent:
         n_rows, seeds, size = self._data.n_rows, count(1), len(self._certificates)
         average, (gaps, reviewed, next_proofs) = np.zeros(1), np.zeros((3, size))
         is_open = np.array([not each.is_complete for each in self._certificates])
+        # Without any Hessian, Newton's method would be slow too.
+        patience = _RECENT if hessian_rows(self._data, _MOST_EPOCHS) else 2 * _FEWEST_EPOCHS
         for epoch in range(1, _MOST_EPOCHS + 1):
             before, gaps = gaps, self._visit(permutation(n_rows, next(seeds)))
             if epoch >= _RECENT:
@@ -118,7 +121,7 @@ class DualAscent:
             is_spent = hessian_rows(self._data, epoch, len(self._coefs) // size) == math.inf
             last = _FEWEST_EPOCHS if is_spent else _MOST_EPOCHS
             is_stalled = ~(gaps < _SLOWEST_FALL * reviewed) | (epoch >= last)
-            is_stalled &= epoch.bit_count() == 1 and epoch >= _RECENT
+            is_stalled &= epoch.bit_count() == 1 and epoch >= patience
             reviewed = gaps if epoch.bit_count() == 1 else reviewed
             # Gaps as the rows were met lag behind the true one, and more so the faster they fall.
             # A failed proof shows by how much.
