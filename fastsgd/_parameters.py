@@ -89,14 +89,10 @@ ACCEPTED: dict[str, Accepted] = {
 def check_parameters(
     owner: str, values: Mapping[str, Any], accepted: Mapping[str, Accepted] = ACCEPTED
 ) -> None:
+    """Values under other names are passed over."""
     for name, value in values.items():
-        if not accepted[name].test(value):
+        if name in accepted and not accepted[name].test(value):
             raise InvalidParameterError(
                 f"The {name!r} parameter of {owner} must be {accepted[name].description}. "
                 f"Got {value!r} instead."
             )
-
-
-def check_arguments(owner: str, arguments: Mapping[str, Any]) -> None:
-    """Those of them that are parameters."""
-    check_parameters(owner, {name: v for name, v in arguments.items() if name in ACCEPTED})

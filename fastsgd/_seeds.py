@@ -76,11 +76,6 @@ def one_class_seeds(random_state: RandomStateLike, n_models: int, split: Split) 
     return draw(random_state, 1)
 
 
-def skip_draw() -> None:
-    """scikit-learn's one-class model also draws from the global generator, whatever its seed."""
-    draw(None, 1)
-
-
 def skipper(
     random_state: RandomStateLike, draw_seeds: SeedDraw, n_models: int
 ) -> Callable[[], object] | None:

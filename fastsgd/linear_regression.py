@@ -11,7 +11,7 @@ from fastsgd._data.reading import read
 from fastsgd._docs import documented
 from fastsgd._kernels.models import Models, Settings
 from fastsgd._model import LinearRegressor, one_curve, proved_gap
-from fastsgd._parameters import check_arguments
+from fastsgd._parameters import check_parameters
 from fastsgd._safeguard.fits import guard
 from fastsgd._safeguard.thresholds import Choices
 from fastsgd._seeds import RandomStateLike, bit_generator_for, generator_for
@@ -78,7 +78,7 @@ class LinearRegression(LinearRegressor):
 
         It stops after `n_iters` steps, or once the mean squared error changes by under `epsilon`.
         """
-        check_arguments("fit_gd", locals())
+        check_parameters("fit_gd", locals())
         data, n_steps = read(X_train, y_train, None), math.ceil(n_iters)
         with progress_bar(progress, n_steps * data.n_models, "step") as bar:
             descent = Descent(data, float(eta), n_steps, float(epsilon))
@@ -112,7 +112,7 @@ class LinearRegression(LinearRegressor):
         `init` is "zeros" or "normal". With `random_state=None` it makes the textbook's draws
         from NumPy's global generator.
         """
-        check_arguments("fit_sgd", locals())
+        check_parameters("fit_sgd", locals())
         refuse_dask(X_train)
         data, n_epochs = read(X_train, y_train, None), math.ceil(n_iters)
         # The textbook's loss is the squared error, which is twice the kernel's.

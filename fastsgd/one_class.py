@@ -14,7 +14,7 @@ from fastsgd._kernels.models import Models
 from fastsgd._parameters import ACCEPTED, BasicSchedule, one_of
 from fastsgd._partial_fit import StreamingEstimator
 from fastsgd._safeguard.fits import guard_offset
-from fastsgd._seeds import RandomStateLike, one_class_seeds, skip_draw
+from fastsgd._seeds import RandomStateLike, draw, one_class_seeds
 from fastsgd._settings import LOSS_FUNCTIONS, Parameters
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.models import Result
@@ -66,13 +66,13 @@ class SGDOneClassSVM(OutlierMixin, StreamingEstimator):
         """Train until the stop rule fires or `max_iter` epochs have passed. `y` is ignored."""
         start = None if offset_init is None else 1 - as_initial(offset_init, "offset_init", (1,))
         self._fit(X, y, coef_init, start, sample_weight)
-        skip_draw()
+        draw(None, 1)  # scikit-learn's also draws from the global generator, whatever its seed
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows, going on from the current model. `y` is ignored."""
         self._partial_fit(X, _ones(X), sample_weight)
-        skip_draw()
+        draw(None, 1)
         return self
 
     def decision_function(self, X: Any) -> Any:
@@ -116,9 +116,7 @@ class SGDOneClassSVM(OutlierMixin, StreamingEstimator):
 
 
 def _ones(X: Any) -> Floats:
-    if type(X) is list:
-        return np.ones(len(X))
-    return np.ones((X if hasattr(X, "shape") else np.asarray(X)).shape[:1])
+    return np.ones(len(X) if type(X) is list else np.shape(X)[:1])
 
 
 def _signs(scores: Floats) -> Any:

@@ -19,7 +19,7 @@ from sklearn.utils import indexable
 from fastsgd._data.features import refuse_dask
 from fastsgd._data.sparse import check_structure
 from fastsgd._docs import documented
-from fastsgd._parameters import check_arguments
+from fastsgd._parameters import check_parameters
 from fastsgd._safeguard.notices import advice
 from fastsgd._search import batches
 from fastsgd._search.batches import final_prefix, final_step, is_shareable
@@ -66,7 +66,7 @@ class SGDSearchCV(GridSearchCV):
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every setting on every fold, and refit the best on all rows."""
-        check_arguments("SGDSearchCV", vars(self))
+        check_parameters("SGDSearchCV", vars(self))
         refuse_dask(X)
         if sp.issparse(X):
             check_structure(X)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from fastsgd._data.sparse import check_structure
 from fastsgd._data.targets import check_length
 from fastsgd._docs import documented
-from fastsgd._parameters import check_arguments
+from fastsgd._parameters import check_parameters
 
 
 @documented
@@ -24,7 +24,7 @@ def train_test_split(
             f"This is the textbook's train_test_split(X, y, test_ratio, seed). For "
             f"{', '.join(others)}, use sklearn.model_selection.train_test_split."
         )
-    check_arguments("train_test_split", locals())
+    check_parameters("train_test_split", locals())
     X, y = (data if hasattr(data, "shape") else np.asarray(data) for data in (X, y))
     if sp.issparse(X):
         check_structure(X)

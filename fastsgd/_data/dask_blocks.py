@@ -201,7 +201,8 @@ class BlockDataset(Summable):
         return train, test
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
-        terms = self._round(partial(_whole_block, function, arguments), self.new_state())
+        state = self.new_state()
+        terms = self._round(lambda own, _: function(own.examples, own.selection, *arguments), state)
         return _tree_sum(terms).compute(optimize_graph=False)
 
     def new_state(self) -> list[Any]:
@@ -238,12 +239,6 @@ def _with_state(
     """It writes to a copy, since Dask may run a task twice."""
     state = block.new_state() if old is None else old.copy()
     return function(block.examples, block.selection, state, *arguments), state
-
-
-def _whole_block(
-    function: Callable[..., Sum], arguments: tuple[object, ...], block: Dataset, _: None
-) -> Sum:
-    return function(block.examples, block.selection, *arguments)
 
 
 def _apply(method: Callable[[Any], Any], empty: Any, names: Names, block: Any) -> Any:

@@ -34,7 +34,7 @@ def guard(result: Result, choices: limits.Choices) -> None:
     """Replace, with one warning, the models that need it. Their runs then say so."""
     data, _, _, runs, plan = result
     n_jobs = plan.n_jobs if data.is_worth_threads else 1
-    [*map_threads(partial(_guard_group, result, choices), data.groups, n_jobs)]
+    [*map_threads(partial(_guard_group, result, choices, n_jobs), data.groups, n_jobs)]
     if rescued := [run for run in runs if run.is_rescued]:
         blew_up = any(run.overshot or run.is_ruined for run in rescued)
         remedy = notices.REPENALISED if any([run.alpha for run in rescued]) else notices.REFITTED
@@ -42,8 +42,8 @@ def guard(result: Result, choices: limits.Choices) -> None:
         notices.warn_of_rescue(data, blew_up, remedy, has_auto)
 
 
-def _guard_group(result: Result, choices: limits.Choices, roles: Sequence[Role]) -> None:
-    data, settings, models, runs, plan = result
+def _guard_group(result: Result, choices: limits.Choices, n_jobs: Any, roles: list[Role]) -> None:
+    data, settings, models, runs, _ = result
     own = runs[roles[0].model : roles[-1].model + 1]
     # A stable run on a budget that the caller chose is the plain algorithm, whatever it gives.
     if not (is_finished(own, choices) or any([run.overshot or run.is_ruined for run in own])):
@@ -54,7 +54,7 @@ def _guard_group(result: Result, choices: limits.Choices, roles: Sequence[Role])
         solved = [each.objective for each in Solution.of(own).certificates]
         problem = Problem(data.of_target(roles[0].first), solved)
         problem = problem if solved else Problem.of(data, roles, settings, models)
-        best, alpha = _review(problem._replace(n_jobs=plan.n_jobs), plain, own, choices)
+        best, alpha = _review(problem._replace(n_jobs=n_jobs), plain, own, choices)
         if best and (alpha is not None or not solved):
             for (k, *_), proof in zip(roles, best.certificates, strict=False):
                 assign(models, k, data.columns, proof.checked(models.coefs.dtype))

@@ -61,10 +61,6 @@ def holds_inputs(record_class: Class) -> Class:
     return record_class
 
 
-def is_none(kind: Any) -> bool:
-    return isinstance(kind, numba.types.NoneType)
-
-
 def inline_by_type(choose: Callable[..., Callable[..., Any]]) -> Any:
     """Make a helper whose body `choose` picks from the Numba types of its arguments."""
 

@@ -76,11 +76,8 @@ class Certificate:
             if slack and old.data.shared is objective.data.shared and old.loss == loss:
                 change = objective.penalty(before.theta) - old.penalty(before.theta)
                 self.offer(before.theta, before.value + change)
-                if before.dual:
-                    self.bound, self.dual = (
-                        max(before.dual.bound(objective), self.bound),
-                        before.dual,
-                    )
+                self.dual = before.dual
+                self.bound = max(self.bound, self.dual.bound(objective) if self.dual else -math.inf)
 
     def allowed_gap(self, value: float) -> float:
         scale, gain = self.objective.constant.value, self.origin_value - value

@@ -65,8 +65,10 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
         return False
     # Fewer rows than columns leave a margin loss few, independent dual variables.
     is_separable = objective.loss.is_margin and data.n_rows < data.n_columns
-    if (is_smooth and objective.l2 and not is_separable) or hessian_rows(data, FIRST_BUDGET):
+    if hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
+    if is_smooth and objective.l2 and not is_separable:  # Newton's method takes them one by one
+        return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2 * data.n_models
     return bool(objective.l2 or objective.l1)
 
 
@@ -158,15 +160,12 @@ class DualAscent:
             self._visit(permutation(n_rows, seed))
         return [*map(self._thetas, self._lines)]
 
-    def _offsets(self) -> Floats:
-        size = self._shift.size
-        return np.einsum("ki,i", self._coefs[:, :size], self._shift * self._scales[:size])
-
     def _thetas(self, own: slice | int) -> Floats:
-        coefs = self._coefs[own]
+        coefs, size = self._coefs[own], self._shift.size
+        offsets = np.einsum("...i,i", coefs[..., :size], self._shift * self._scales[:size])
         thetas = np.empty_like(coefs, float, shape=(*coefs.shape[:-1], coefs.shape[-1] + 1))
         np.multiply(coefs, self._scales, out=thetas[..., :-1])
-        thetas[..., -1] = (self._matrix.intercepts + self._offsets())[own]
+        thetas[..., -1] = self._matrix.intercepts[own] + offsets
         return thetas
 
     def _visit(self, order: RowNumbers) -> Floats:

@@ -1,7 +1,5 @@
 """The loss that an optimum would have on unseen rows, by the cheapest honest estimate."""
 
-from typing import Any
-
 import numpy as np
 
 from fastsgd._data.dataset import FOLDS
@@ -34,7 +32,9 @@ class HeldOut:
             parts, problem = map(data.fold, range(n_folds)), problem._replace(is_trial=True)
             self._splits = [(problem.on(a), problem.on(b)) for a, b in parts if a.n_rows * b.n_rows]
 
-    def loss(self, penalised: Problem, rival: ThetaList = (), start: Any = None) -> float:
+    def loss(
+        self, penalised: Problem, rival: ThetaList = (), start: ThetaList | Solution | None = None
+    ) -> float:
         """The mean loss under its penalty. A `rival`, which has seen all rows, is taken to do as
         much worse than that on unseen rows as it does on seen ones."""
         own, loss, effort = penalised.objectives[0], 0.0, (_TOLERANCE, self._slack)
@@ -43,7 +43,7 @@ class HeldOut:
             problem = self._splits[k][0].changed(l1=own.l1, l2=own.l2, units=own.units)
             return problem.solve(self.solutions[k] if self.solutions else start, *effort)
 
-        self.solutions = [*map_threads(solve, range(len(self._splits)), penalised.threads)]
+        self.solutions = [*map_threads(solve, range(len(self._splits)), penalised.n_jobs)]
         for (train, test), found in zip(self._splits, self.solutions, strict=True):
             lag = train.mean_loss(rival) - train.mean_loss(found.thetas) if len(rival) else 0.0
             loss += sum(map(_summed, found.certificates, test.objectives)) + lag * test.data.n_rows

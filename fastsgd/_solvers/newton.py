@@ -104,16 +104,17 @@ class Newton:
 
         The first try usually succeeds, so it is expanded at once, unless steps have been failing.
         """
-        certificate, start, n_rows = self._certificate, self._theta, self._n_rows
+        certificate, objective, start = self._certificate, self._objective, self._theta
+        n_rows, is_piecewise, old_mu = self._n_rows, objective.loss.is_piecewise, certificate.mu
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
         # Softmax takes its Hessian only for the next step.
-        is_expanded = step.ndim > 1 or not (self._model.is_sampled or self._missed)
+        is_expanded = step.ndim > 1 or not (0 < self._model.rows < math.inf or self._missed)
         for _ in range(_MOST_BACKTRACKS):
             trial = start + length * step
             if is_expanded:
                 self._move_to(trial, mu)
-            sums = self._sums if is_expanded else self._model.evaluate(trial, certificate.mu)
-            rise = sums.previous_smoothed / n_rows + self._objective.penalty(trial) - here
+            sums = self._sums if is_expanded else objective.sums(trial, is_piecewise, old_mu)
+            rise = sums.previous_smoothed / n_rows + objective.penalty(trial) - here
             if rise <= ROUNDING * abs(here) - _SUFFICIENT_DECREASE * length * decrement:
                 if not is_expanded:
                     self._move_to(trial, mu)
@@ -121,12 +122,12 @@ class Newton:
                 return True
             # How far the objective and its slope have risen above the first tangent:
             height, steepening = rise / length + decrement, 0.0
-            if not LOSSES[self._objective.loss.code].has_log_link:
+            if not LOSSES[objective.loss.code].has_log_link:
                 self._missed = max(self._missed, min(decrement, gap))
-            if self._objective.loss.is_piecewise and (mu == certificate.mu or not is_expanded):
+            if is_piecewise and (mu == old_mu or not is_expanded):
                 steepening = self._model.slope(trial, sums, step) / n_rows + decrement
             length *= _shortening(decrement, height, steepening)
-            mu, is_expanded = certificate.mu, False
+            mu, is_expanded = old_mu, False
         return False
 
 

@@ -12,7 +12,7 @@ from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.sums import NOTHING, DualSums, PrimalSums, inner, primal_sums, quantile
 from fastsgd._kernels.batch.passes import ROUNDING
-from fastsgd._kernels.duality import RowLoss, row_loss
+from fastsgd._kernels.duality import RowLoss, Smoothing, row_loss
 from fastsgd._kernels.losses import LOSSES, UNBOUNDED, solved_code
 from fastsgd._kernels.models import Settings
 from fastsgd._simd.types import AnyFloats, Floats
@@ -95,8 +95,9 @@ class Objective(NamedTuple):
         idle[..., -1] = -np.einsum("...i,i", idle[..., :-1], mean)
         return theta - idle
 
-    def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
-        return self.data.total(primal_sums, NOTHING, self.loss, theta, with_gradient)
+    def sums(self, theta: Floats, with_gradient: bool = False, mu: float = 0.0) -> PrimalSums:
+        smoothing = Smoothing(mu, mu)
+        return self.data.total(primal_sums, NOTHING, self.loss, theta, with_gradient, smoothing)
 
     def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
         return self.data.total_with(state, sums.dual_sums, self.loss, step, factors)

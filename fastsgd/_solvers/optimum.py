@@ -71,10 +71,6 @@ class Problem(NamedTuple):
         return cls(data.of_target(roles[0].first), objectives)
 
     @property
-    def threads(self) -> int | None:
-        return self.n_jobs if self.data.is_worth_threads else 1
-
-    @property
     def scale(self) -> float:
         """The loss of the best constant model."""
         return sum([objective.constant.value for objective in self.objectives])
@@ -142,7 +138,7 @@ class Problem(NamedTuple):
         n_sharing = len(certificates) if slack else 1  # a cheap Hessian gives more digits
         size = _MOST_SHARING if suits_ascent(self.objectives[0], n_sharing) else 1
         parts = blocks(len(certificates), 1, size)
-        [*map_threads(solve_some, parts, self.threads)]
+        [*map_threads(solve_some, parts, self.n_jobs)]
         for certificate, objective in zip(certificates, self.objectives, strict=True):
             certificate.objective = objective
         return Solution(certificates)
@@ -150,9 +146,8 @@ class Problem(NamedTuple):
 
 def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> None:
     objectives = [certificate.objective for certificate in certificates]
-    starts: list[Any] = [None] * len(objectives)
-    if start is not None:
-        starts = [*map(type(objectives[0]).without_constant_columns, objectives, start)]
+    reduced = type(objectives[0]).without_constant_columns
+    starts: Any = [None] * len(objectives) if start is None else [*map(reduced, objectives, start)]
     for certificate, objective in zip(certificates, objectives, strict=True):
         is_constant = objective.fixed_intercept is None and not objective.target_variance
         if is_constant or not (objective.data.moments.weight and objective.constant.value):

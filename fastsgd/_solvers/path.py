@@ -91,10 +91,11 @@ def choose(problem: Problem, held_out: HeldOut) -> tuple[float, float, Problem, 
 def solve(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) -> list[Run]:
     """`learning_rate="auto"`: like `train`, but straight to the optimum, and for one setting."""
     (settings,), runs, alpha, is_trial = grid, list[Run](), None, plan.before is not None
+    n_jobs = plan.n_jobs if data.is_worth_threads else 1
     problems = [Problem.of(data, roles, settings, models) for roles in data.groups]
     if len(problems) > 1 and not plan.chooses_alpha and suits_ascent(problems[0].objectives[0]):
         problems = [Problem(data, [each.objectives[0] for each in problems])]
-    for problem in [each._replace(n_jobs=plan.n_jobs, is_trial=is_trial) for each in problems]:
+    for problem in [each._replace(n_jobs=n_jobs, is_trial=is_trial) for each in problems]:
         own = slice(len(runs), len(runs) + data.n_models // len(problems))
         start: Any = Solution.of(plan.before[own]) if plan.before else None
         if plan.chooses_alpha:

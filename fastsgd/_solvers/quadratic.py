@@ -49,7 +49,8 @@ def hessian_rows(data: Summable, budget: float, n_classes: int = 1) -> float:
 
 
 class QuadraticModel:
-    """Its values are sums over rows, not means. `state` is that of the latest expansion.
+    """Its values are sums over rows, not means. `state` is that of the latest expansion, and
+    `rows` says how many the next Hessian takes: none, a sample, or infinitely many for all.
 
     The rows keep the latest Hessian of a smooth loss, for the first step of a solve that `is_warm`.
     That of squared error serves all steps, targets and penalties.
@@ -83,43 +84,35 @@ class QuadraticModel:
         self._diagonal = np.where(self._variance, self._l2, np.inf)
         curvature = data.n_rows * objective.constant.curvature
         self._ridge = np.full_like(units, _RIDGE * curvature * self._variance)
-        is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
+        self._is_constant = LOSSES[self._loss.code].is_quadratic and data.classes is None
         is_kept = not self._loss.is_piecewise and data.n_models <= _MOST_KEPT
-        self._key, self._may_reuse = is_constant or (is_kept and data.role), is_constant or is_warm
-        self._budget, self._rows = self._cheap, self._affordable_rows(self._cheap)
+        self._key, self._is_warm = self._is_constant or (is_kept and data.role), is_warm
+        self._budget, self.rows = self._cheap, self._affordable_rows(self._cheap)
         if not self.is_exact:  # the diagonal may do, for less than one sampled Hessian
-            self._budget, self._rows = FIRST_BUDGET // 2, 0.0
+            self._budget, self.rows = FIRST_BUDGET // 2, 0.0
 
     def _affordable_rows(self, budget: float) -> float:
         return hessian_rows(self._data, budget)
 
     @property
     def is_exact(self) -> bool:
-        return self._rows == math.inf
-
-    @property
-    def is_sampled(self) -> bool:
-        return 0 < self._rows < math.inf
+        return self.rows == math.inf
 
     def expand(self, theta: Floats, smoothing: Smoothing) -> PrimalSums:
         check_cancelled()
-        shift = self._padded_shift if self._rows else NOTHING
-        threshold = 0.0 if self.is_exact else self._sampled_curvature / (self._rows or 1)
-        known = self._data.shared.get(self._key) if self.is_exact and self._may_reuse else None
-        if known:
+        shift = self._padded_shift if self.rows else NOTHING
+        threshold = 0.0 if self.is_exact else self._sampled_curvature / (self.rows or 1)
+        is_reused = self.is_exact and (self._is_constant or self._is_warm)
+        if known := is_reused and self._data.shared.get(self._key):
             self._padded_shift[:], shift = known[0], NOTHING
         arguments = self._loss, theta, True, smoothing, threshold, shift
         sums = self._data.total_with(self.state, primal_sums, *arguments)
         if self._key and self.is_exact:
             self._data.shared[self._key] = known or (shift.copy(), sums.hessian)
-            self._may_reuse = self._key is True
+            self._is_warm = False
         # Rows above the threshold are sampled only once, which leaves room for more of the others.
         self._sampled_curvature = threshold * sums.sampled or sums.curvature
         return sums._replace(hessian=known[1]) if known else sums
-
-    def evaluate(self, theta: Floats, mu: float) -> PrimalSums:
-        """The value and gradient alone. The state stays as it is."""
-        return self._data.total(primal_sums, NOTHING, self._loss, theta, True, Smoothing(mu, mu))
 
     def inverse(self, theta: Floats, mu: float) -> tuple[Floats, Floats]:
         """The centre, and the inverse of the objective's Hessian for the weights that are free."""
@@ -167,10 +160,10 @@ class QuadraticModel:
             cholesky_solve(sums.hessian.copy(), self._padded_shift.size, diagonal, step)
         else:
             # A sampled Hessian has cost many products, and is worth a finer step.
-            effort = accuracy / (3 if self._rows or self._solve else 1), room, self._budget
+            effort = accuracy / (3 if self.rows or self._solve else 1), room, self._budget
             effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else effort
             step, fall, is_done = np.zeros_like(theta), 0.0, False
-            is_sparse = isinstance(data, Dataset) and data.is_sparse and not self._rows
+            is_sparse = isinstance(data, Dataset) and data.is_sparse and not self.rows
             if self._l1.size and theta.ndim == 1 and (self.is_exact or is_sparse):
                 parts = 1 / (own + diagonal), diagonal, self._padded_shift[: theta.size]
                 terms = np.array((theta, gradient, self._l1, *parts))
@@ -191,11 +184,11 @@ class QuadraticModel:
     def _plan_preconditioner(self, is_enough: bool) -> None:
         """One that was too weak makes a better one worth its cost. Otherwise it serves until the
         products since have cost half as much as it did."""
-        if not is_enough and (self._rows or not self._solve):
+        if not is_enough and (self.rows or not self._solve):
             self._budget = min(2 * self._budget, _MOST_PRODUCTS)
         if not is_enough or self._solve:
             is_worn = not is_enough or 2 * self._products > self._budget
-            self._rows = self._affordable_rows(self._budget) if is_worn else 0.0
+            self.rows = self._affordable_rows(self._budget) if is_worn else 0.0
 
     def _by_coordinates(self, whole: Floats, terms: Floats, accuracy: float) -> tuple[Any, ...]:
         """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
@@ -236,7 +229,7 @@ class QuadraticModel:
         sampled = sums.hessian[: size * side : side + 1]
         if self.is_exact:
             return matrix, sampled, matrix[-1] / (sums.curvature or 1.0)
-        known = self._key is True and self._data.moments  # every row's curvature is 1
+        known = self._is_constant and self._data.moments  # every row's curvature is 1
         weight, _, mean, variance = known or self._data.total_with(self.state, column_moments)
         if self._is_centred and weight and not sampled.size:
             self._shift[:] = -mean

@@ -97,7 +97,7 @@ class SoftmaxObjective(Objective):
         cap = self.loss.excess or math.inf
         return self.data.total(_Pass(cap, self.data.class_weights, *arguments).sums)
 
-    def sums(self, theta: Floats, with_gradient: bool = False) -> PrimalSums:
+    def sums(self, theta: Floats, with_gradient: bool = False, mu: float = 0.0) -> PrimalSums:
         """In place of a Hessian they have each class's mean of its flows in and out."""
         if theta.shape[1] == 1:
             theta = np.hstack((self.origin[:, :-1], theta))
@@ -158,17 +158,14 @@ class SoftmaxModel(QuadraticModel):
         self.state = theta
         return self._objective.sums(theta, True)
 
-    def evaluate(self, theta: Floats, mu: float) -> PrimalSums:
-        return self._objective.sums(theta)
-
     def _product(self, vector: Floats) -> Floats:
         return self._objective.total(self.state, True, vector).gradient
 
     def _curvatures(self, sums: PrimalSums) -> tuple[Floats, Floats, Floats]:
         (n_classes, size), shift, data = self.state.shape, self._padded_shift, self._data
         chosen = np.tri(n_classes, k=-1) if self._is_whole else np.eye(n_classes)
-        pairs, at = np.argwhere(chosen * bool(self._rows)).copy(), (data.class_weights, self.state)
-        limits = sums.hessian[pairs].min(axis=1) / (self._rows or 1)
+        pairs, at = np.argwhere(chosen * bool(self.rows)).copy(), (data.class_weights, self.state)
+        limits = sums.hessian[pairs].min(axis=1) / (self.rows or 1)
         blocks, first, own = data.total(_curvatures, at, shift, pairs, limits)
         if data.is_sparse:
             rest = np.append(self._shift, 0.0)

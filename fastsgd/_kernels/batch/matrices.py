@@ -93,13 +93,8 @@ def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
 @subroutine
 def _add_line(line: Floats, count: int, factor: float, sums: Floats) -> None:
     """`sums` need not be padded."""
-    at, run = 0, column_run(0.0)
-    while at + width(run) <= count:
-        store(sums, at, load(sums, at, run) + factor * load(line, at, run))
-        at = opaque(at + width(run))
-    while at < count:
+    for at in range(count):
         store(sums, at, item(sums, at) + factor * item(line, at))
-        at = opaque(at + 1)
 
 
 @kernel

@@ -6,6 +6,8 @@ The weights are scale * stored (Bottou, 2012), so shrinking them only changes th
 all else that a step does not need of the one before is worked out in `blocks`, for many rows.
 """
 
+from numba.types import none
+
 from fastsgd._kernels.examples import Examples, prefetch_target
 from fastsgd._kernels.rows import DenseRows, prefetch_start, squared_norm
 from fastsgd._kernels.sgd.blocks import plan_block, read_block, tally_block
@@ -13,7 +15,7 @@ from fastsgd._kernels.sgd.groups import step_in_turn, sweep_four
 from fastsgd._kernels.sgd.state import GROUP, Block, Pass, Weights, block_rows
 from fastsgd._kernels.sgd.sweeps import descend, fold, sweep
 from fastsgd._kernels.shuffle import RowNumbers
-from fastsgd._simd.jit import inline, inline_by_type, is_none
+from fastsgd._simd.jit import inline, inline_by_type
 from fastsgd._simd.loads import get, item, load, put, store
 from fastsgd._simd.types import Real
 from fastsgd._simd.vectors import filled, opaque, rarely, width
@@ -85,7 +87,7 @@ def _four_at_a_time(
         at = opaque(at + GROUP)
 
 
-_learn = inline_by_type(lambda grouped, *_: _row_by_row if is_none(grouped) else _four_at_a_time)
+_learn = inline_by_type(lambda grouped, *_: _row_by_row if grouped == none else _four_at_a_time)
 
 
 @inline
