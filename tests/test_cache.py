@@ -186,3 +186,43 @@ def test_without_masked_loads_the_loop_has_none_for_llvm_to_scalarise(tmp_path):
     print("llvm.masked" in code, "<2 x double>" in code)
     """
     assert run_python(script, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic") == "False True"
+
+
+def test_ctrl_c_lets_a_compilation_finish(tmp_path):
+    script = """
+        import signal
+        from numba.core import event
+        from fastsgd._kernels.shuffle import permutation
+
+        class Impatient(event.Listener):
+            presses = [signal.SIGINT]
+
+            def on_start(self, _):
+                while self.presses:
+                    signal.raise_signal(self.presses.pop())
+
+            def on_end(self, _):
+                pass
+
+        try:
+            with event.install_listener("numba:run_pass", Impatient()):
+                permutation(5, 1)
+        except KeyboardInterrupt:
+            with event.install_recorder("numba:compile") as compiled:
+                print(sorted(permutation(5, 1).tolist()), len(compiled.buffer))
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=tmp_path) == "[0, 1, 2, 3, 4] 0"
+
+
+def test_a_kernel_compiles_after_the_main_thread_has_ended(tmp_path):
+    script = """
+        import threading
+        from fastsgd._kernels.shuffle import permutation
+
+        def late():
+            threading.main_thread().join()
+            print(sorted(permutation(3, 1).tolist()))
+
+        threading.Thread(target=late).start()
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=tmp_path) == "[0, 1, 2]"

@@ -8,6 +8,7 @@ from fastsgd._kernels.duality import dual_terms, exact_terms, row_loss, smoothed
 from fastsgd._kernels.losses import CODES, LOSSES, loss_terms, tweedie_terms
 from fastsgd._kernels.shuffle import permutation
 from fastsgd._simd.elementary import exp, log
+from fastsgd._solvers.quadratic import Cholesky
 from tests.oracles import class_loss, regression_loss
 
 EVERY_LOSS = pytest.mark.parametrize(
@@ -103,3 +104,16 @@ def test_exp_and_log():
 )
 def test_known_shuffles(seed, expected):
     assert_array_equal(permutation(8, seed), expected)
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 5, 8, 31, 32, 33, 64, 70, 129])
+def test_cholesky_solves_across_its_blocks(size):
+    generator = np.random.default_rng(size)
+    root, vector = generator.standard_normal((size, size)), generator.standard_normal(size)
+    matrix, diagonal = root @ root.T, generator.uniform(0.5, 1, size)
+    diagonal[size // 2 :: 9] = np.inf  # these variables stay at zero
+    free, expected = diagonal < np.inf, np.zeros(size)
+    expected[free] = np.linalg.solve((matrix + np.diag(diagonal))[free][:, free], vector[free])
+    factor = Cholesky(matrix, diagonal)
+    for _ in "factorised", "reused":
+        assert_allclose(factor.solve(vector, np.ones(size, bool)), expected, atol=1e-11)

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 from benchmarks import tables
@@ -219,3 +220,26 @@ def test_many_classes_on_mostly_empty_columns_are_judged_as_on_the_others(seed):
         narrow, wide = (clone(model).fit(rows, y) for rows in (X, spread))
         assert narrow.rescued_ == wide.rescued_ == (alpha < 1e-3)
         assert_allclose(wide.predict_proba(spread), narrow.predict_proba(X), atol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_hinge_fit_near_a_constant_optimum_still_ranks_the_rows(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.standard_normal((20_000, 3))
+    y = X[:, 0] + 4 * generator.standard_normal(len(X)) > 8
+    model = SGDClassifier(random_state=seed, n_iter_no_change=100).fit(X, y)
+    assert roc_auc_score(y, model.decision_function(X)) > roc_auc_score(y, X[:, 0]) - 0.05
+
+
+def test_without_a_penalty_text_is_rescued_only_where_sgd_stalls():
+    generator = np.random.default_rng(0)
+    X = TfidfTransformer().fit_transform(generator.random((3000, 3000)) < 3 / np.arange(9, 3009))
+    y = X[:, :20] @ generator.standard_normal(20)
+    for loss in "hinge", "log_loss":
+        ours, theirs = (
+            cls(loss, penalty=None, random_state=0).fit(X, y > 0)
+            for cls in (SGDClassifier, linear_model.SGDClassifier)
+        )
+        assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+    assert linear_model.SGDRegressor(penalty=None, random_state=0).fit(X, y).score(X, y) < 0.5
+    assert SGDRegressor(penalty=None, random_state=0).fit(X, y).score(X, y) > 0.99

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastsgd._data import sums
@@ -50,6 +51,7 @@ class Summable(Protocol):
     row_entries: int
     dtype: np.dtype[np.floating]
     is_sparse: bool
+    suits_coordinates: bool = False  # a transposed copy pays under L1
     is_worth_threads: bool = False  # for whole solves. Dask has its own workers
     names: Names = None
     classes: checks.Labels | None = None  # the targets are then class numbers
@@ -187,6 +189,7 @@ class Dataset(Summable):
         self.row_entries = rows.values.size // rows.n_rows + 1
         self.dtype, self.is_sparse = rows.values.dtype, isinstance(rows, SparseRows)
         self.selection, self.shared = Selection(ALL_ROWS, 0, self.n_rows), {}
+        self.suits_coordinates = self.is_sparse or self.n_rows < self.n_columns
         self.is_worth_threads = self.n_rows * self.row_cost > BLOCK_ENTRIES / 64
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
@@ -246,10 +249,10 @@ class Dataset(Summable):
         return self.subset(np.delete(np.arange(self.n_rows), test)), self.subset(test)
 
     def transposed(self, columns: Columns, factors: Floats) -> SparseRows:
-        """Some columns of sparse rows, each of which is multiplied by its factor."""
+        """Some columns of the rows, each of which is multiplied by its factor."""
         if "columns" not in self.shared:
             table, numbers = as_table(self.examples.rows), self.selection.row_numbers
-            self.shared["columns"] = (table[numbers] if numbers.size else table).T.tocsr()
+            self.shared["columns"] = csr_array((table[numbers] if numbers.size else table).T)
         lines = self.shared["columns"][columns]
         values = lines.data * factors.take(lines.indices)
         return SparseRows(values, lines.indices, lines.indptr, *lines.shape)

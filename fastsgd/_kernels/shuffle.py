@@ -26,10 +26,8 @@ class Orders(NamedTuple):
 
 @inline
 def _count_up(order: RowNumbers) -> None:
-    position = 0
-    while position < order.size:
+    for position in range(order.size):
         order[np.uint64(position)] = position
-        position = opaque(position + 1)
 
 
 @inline

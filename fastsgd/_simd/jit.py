@@ -1,6 +1,9 @@
 """The one owner of compile options."""
 
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import main_thread
 from typing import Any, TypeVar
 
 import numba
@@ -20,7 +23,16 @@ def kernel(function: Function, nogil: bool = True) -> Function:
     """Make a function that Python calls: compiled on first use, cached, and free of the GIL."""
     dispatcher = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
     dispatcher._cache = DiskCache(function.__name__)
+    dispatcher.compile = partial(_uninterrupted, dispatcher.compile)
     return dispatcher
+
+
+def _uninterrupted(build: Callable[[Any], Any], signature: Any) -> Any:
+    """Ctrl-C inside the compiler can leave it broken, and signals reach only the main thread.
+    Once that has ended, no pool takes work."""
+    with ThreadPoolExecutor(1) as pool:
+        is_exposed = main_thread().is_alive()
+        return pool.submit(build, signature).result() if is_exposed else build(signature)
 
 
 def inline(function: Function) -> Function:

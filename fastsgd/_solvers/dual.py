@@ -57,8 +57,8 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     is_narrow = hessian_rows(data, FIRST_BUDGET / (1 if objective.l1 else 2), n_classes) == math.inf
     is_smooth = n_classes == 1 and not LOSSES[objective.loss.code].has_corner
     suits_newton = (is_narrow and n_models < _MANY_MODELS) or not isinstance(data, Dataset)
-    by_coordinates = is_smooth or (n_classes == 1 and not objective.l2)
-    if suits_newton or (by_coordinates and objective.l1 and data.is_sparse):
+    by_coordinates = (is_smooth and data.is_sparse) or (n_classes == 1 and not objective.l2)
+    if suits_newton or (by_coordinates and objective.l1 and data.suits_coordinates):
         return False
     is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
     if is_unfit or not 0 < _unit_l2(objective) < math.inf:

@@ -145,7 +145,7 @@ class QuadraticModel:
         Iterations end once the gradient has shrunk by `accuracy`, or the model has fallen by
         `room`, which is all that the objective could.
         """
-        data, (matrix, own, off_centre) = self._data, self._curvatures(sums)
+        matrix, own, off_centre = self._curvatures(sums)
         off_centre[-1] = 0.0
         off_centre *= self._is_centred
         self._latest = own, off_centre
@@ -163,8 +163,8 @@ class QuadraticModel:
             effort = accuracy / (3 if self.rows or self._solve else 1), room, self._budget
             effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else effort
             step, fall, is_done = np.zeros_like(theta), 0.0, False
-            is_sparse = isinstance(data, Dataset) and data.is_sparse and not self.rows
-            if self._l1.size and theta.ndim == 1 and (self.is_exact or is_sparse):
+            has_columns = self._data.suits_coordinates and not self.rows
+            if self._l1.size and theta.ndim == 1 and (self.is_exact or has_columns):
                 parts = 1 / (own + diagonal), diagonal, self._padded_shift[: theta.size]
                 terms = np.array((theta, gradient, self._l1, *parts))
                 step, fall, is_done = self._by_coordinates(sums.hessian, terms, accuracy)
@@ -192,7 +192,7 @@ class QuadraticModel:
 
     def _by_coordinates(self, whole: Floats, terms: Floats, accuracy: float) -> tuple[Any, ...]:
         """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
-        Hessian, or else on those sparse columns whose weights could move."""
+        Hessian, or else on those columns whose weights could move."""
         data, (theta, gradient, l1, inverse, _, c) = cast(Dataset, self._data), terms
         step, free, effort = np.zeros_like(theta), np.arange(theta.size), (accuracy**4, _FEW_SWEEPS)
         if self.is_exact:

@@ -84,10 +84,8 @@ def add_waiting_rows(waiting: Floats, size: int, matrix: Floats) -> None:
     count = int(waiting[0]) % ROWS_AT_ONCE
     _add_outer_products(waiting[WIDEST:], count, 1.0, 0, size, padded(size), matrix)
     for i in range(size):
-        j = 0
-        while j < i:
+        for j in range(i):
             store(matrix, j * padded(size) + i, item(matrix, i * padded(size) + j))
-            j = opaque(j + 1)
 
 
 @subroutine

@@ -153,13 +153,12 @@ def _centre_on_first_row(examples: Examples, selection: Selection, centre: Float
 def _centre_models(rows: Rows, online: Online, sign: float) -> None:
     """From the published models to the working ones or, with a negative sign, back."""
     for k in range(online.per_model.size):
-        own, models, column = online.per_model[k], online.models, 0
+        own, models = online.per_model[k], online.models
         coef, shift = models.coefs[int(own.model)], -own.shift
-        while is_dense(rows) and column < rows.n_columns:
+        for column in range(rows.n_columns * is_dense(rows)):
             if sign < 0.0:
                 store(coef, column, item(online.copy[k], column))
             store(online.copy[k], column, item(coef, column))
-            column = opaque(column + 1)
         if is_dense(rows):
             shift += dot(DenseRows(online.p.centre, 1, rows.n_columns), 0, 0, coef, 0.0)
         if sign < 0.0:
@@ -186,9 +185,9 @@ def _multiply(rows: Rows, row: int, online: Online) -> None:
 @inline
 def _widen(rows: Rows, row: int, online: Online) -> float:
     """Returns the largest ratio of a deviation to its new range."""
-    (first, end), p, excess, at = extent(rows, row), online.p, 1.0, 0
+    (first, end), p, excess = extent(rows, row), online.p, 1.0
     run = online.shared[0].rows if online.settings.intercept_rate and not is_dense(rows) else -1.0
-    while at < end - first:
+    for at in range(end - first):
         column, size = column_at(rows, first, at), abs(item(p.deviation, at))
         if size > item(p.ranges, column) or item(p.diagonal, column) < 0.0:
             shrink = preconditioner.widen(p, column, size, online.prior, run)
@@ -199,7 +198,6 @@ def _widen(rows: Rows, row: int, online: Online) -> float:
             for k in range(online.per_model.size * is_wild):
                 (coef,) = _weights_of(rows, online, k)
                 store(coef, column, shrink * item(coef, column))
-        at = opaque(at + 1)
     return excess
 
 

@@ -74,10 +74,8 @@ def collect(
 
 @inline
 def _scatter(theta: Floats, columns: Indices, count: int, target: AnyFloats) -> None:
-    column = 0
-    while column < count:
+    for column in range(count):
         store(target, item(columns, column) if columns.size else column, item(theta, column))
-        column = opaque(column + 1)
 
 
 @inline

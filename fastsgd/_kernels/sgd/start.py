@@ -33,12 +33,10 @@ def _gather(
 ) -> tuple[float, float]:
     """Returns the sums of the values' squares and of their magnitudes."""
     squares = magnitudes = 0.0
-    column = 0
-    while column < count:
+    for column in range(count):
         value = factor * item(source, item(columns, column) if columns.size else column)
         store(target, column * lanes, value)
         squares, magnitudes = squares + value * value, magnitudes + abs(value)
-        column = opaque(column + 1)
     return squares, magnitudes
 
 
