@@ -116,7 +116,7 @@ class SGDOneClassSVM(OutlierMixin, StreamingEstimator):
 
 
 def _ones(X: Any) -> Floats:
-    return np.ones(len(X) if type(X) is list else np.shape(X)[:1])
+    return np.ones((X if hasattr(X, "shape") else np.asarray(X)).shape[:1])
 
 
 def _signs(scores: Floats) -> Any:
