@@ -56,11 +56,8 @@ class QuadraticModel:
     That of squared error serves all steps, targets and penalties.
     """
 
-    damping, _products, _cheap = (
-        0.0,
-        0,
-        FIRST_BUDGET,
-    )  # the passes that each step's Hessian may cost
+    damping, _products = 0.0, 0
+    _cheap = FIRST_BUDGET  # the passes that each step's Hessian may cost
     _solve: Callable[[Floats, Mask], Floats] | None = None  # an earlier step's preconditioner
 
     def __init__(self, objective: Objective, is_warm: bool = False) -> None:
@@ -97,6 +94,10 @@ class QuadraticModel:
     @property
     def is_exact(self) -> bool:
         return self.rows == math.inf
+
+    @property
+    def is_sampled(self) -> bool:
+        return 0 < self.rows < math.inf
 
     def expand(self, theta: Floats, smoothing: Smoothing) -> PrimalSums:
         check_cancelled()
