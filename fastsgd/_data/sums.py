@@ -126,16 +126,17 @@ def run(kernel: Callable[..., Sum], examples: Examples, *arguments: object, kind
     return entry(examples, *arguments)
 
 
-def line_size(rows: Rows) -> int:
-    """Of a buffer for a dense row, in whole vectors of float32."""
-    return 2 * padded(rows.n_columns // 2 + 1) * (type(rows) is DenseRows)
+def line_size(rows: Rows, dtype: Any = FLOAT64) -> int:
+    """Of a buffer for a dense row and an intercept, in whole vectors."""
+    packed = 8 // dtype.itemsize
+    return packed * padded(rows.n_columns // packed + 1) * (type(rows) is DenseRows)
 
 
 def new_matrix(rows: Rows, n_models: int, dtype: Any = FLOAT64) -> tuple[Matrix, Any]:
     """Zeros, and a view of the weights with a line for each model, and room for its intercept."""
-    size = n_models * (side := line_size(rows) or rows.n_columns + 1)
-    weights = aligned_zeros(size * dtype.itemsize // 8 + WIDEST).view(dtype)
-    thetas = weights[:size].reshape(n_models, side, order="C" if line_size(rows) else "F")
+    size = n_models * (side := (line := line_size(rows, dtype)) or rows.n_columns + 1)
+    weights = aligned_zeros(size * dtype.itemsize // 8 + 3 * line + WIDEST).view(dtype)  # for tiles
+    thetas = weights[:size].reshape(n_models, side, order="C" if line else "F")
     return Matrix(weights, np.zeros(n_models)), thetas[:, : rows.n_columns + 1]
 
 
@@ -144,7 +145,7 @@ def matrix_of(rows: Rows, thetas: Floats) -> Matrix:
     if not (line_size(rows) and thetas[:, :-1].size):
         return Matrix(thetas[:, :-1].T.ravel(), thetas[:, -1].copy())
     matrix, lines = new_matrix(rows, len(thetas))
-    lines[:, :-1], matrix.intercepts[:] = thetas[:, :-1], thetas[:, -1]
+    lines[:] = thetas
     return matrix
 
 

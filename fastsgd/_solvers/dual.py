@@ -102,7 +102,7 @@ class DualAscent:
         self._matrix, thetas = sums.new_matrix(rows, len(roles), dtype)
         self._matrix.intercepts[:] = np.ravel([each.theta[..., -1] for each in certificates])
         self._coefs, self._gaps = thetas[:, :-1], np.zeros(data.n_rows)
-        self._line = aligned_zeros(sums.line_size(rows)).view(dtype)[: sums.line_size(rows)]
+        self._line = aligned_zeros(size := sums.line_size(rows, dtype)).view(dtype)[:size]
         self._duals = np.zeros(data.n_rows * len(roles) + WIDEST, dtype)
         self._shrinkage = self._anchor = np.zeros_like(self._coefs[: len(roles) * bool(first.l1)])
         self._drift = np.zeros(len(roles))  # -intercept rate · Σ weight · u / (l2 · rows)

@@ -14,8 +14,8 @@ from fastsgd._data.dataset import Summable, class_totals
 from fastsgd._data.sums import NOTHING, DualSums, PrimalSums
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.batch.products import Matrix
-from fastsgd._kernels.batch.scans import Selection
-from fastsgd._kernels.batch.softmax import softmax_curvatures, softmax_sums
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection
+from fastsgd._kernels.batch.softmax import TABLES, Scratch, softmax_curvatures, softmax_sums
 from fastsgd._kernels.duality import Smoothing, row_loss
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import SOFTMAX
@@ -33,11 +33,14 @@ _MOST_BALANCINGS = 20
 _NO_STEP = np.empty((0, 1))
 
 
-def _inputs(examples: Examples, class_weights: Any, theta: Floats) -> tuple[Floats, Matrix]:
+def _inputs(examples: Examples, class_weights: Any, theta: Floats) -> tuple[Scratch, Matrix]:
     """The kernels' scratch space and weights."""
-    scratch = aligned_zeros(5 * padded(len(theta)) + sums.line_size(examples.rows))
-    scratch[: len(theta)] = class_weights
-    return scratch, sums.matrix_of(examples.rows, theta)
+    rows, side = examples.rows, padded(len(theta))
+    unit = np.zeros(size := sums.line_size(rows))
+    unit[rows.n_columns : rows.n_columns + 1] = 1.0
+    space = aligned_zeros(ROWS_AT_ONCE * (TABLES * side + size) + side * (not size))
+    tables, lines = space[: (end := ROWS_AT_ONCE * TABLES * side)].reshape(TABLES, -1), space[end:]
+    return Scratch(class_weights.ravel(), unit, lines, tables), sums.matrix_of(rows, theta)
 
 
 class _Pass(NamedTuple):
@@ -53,13 +56,15 @@ class _Pass(NamedTuple):
 
     def sums(self, examples: Examples, selection: Selection) -> DualSums:
         rows, size, duals = examples.rows, len(self.theta), self.duals
-        flows, sizes = np.zeros((size, padded(size))), np.zeros(padded(rows.n_columns))
+        flows, sizes = np.zeros((size, size)), np.zeros(padded(rows.n_columns))
         matrix, gradient = sums.new_matrix(rows, size * self.with_gradient)
         given = *_inputs(examples, *self[1:3]), self.cap, sums.matrix_of(rows, self.step), duals
         arguments = selection, *given, self.factors, matrix, flows.ravel(), sizes
         loss, tangent = sums.run(softmax_sums, examples, *arguments, kind=duals.itemsize)
-        gradient[:, -1], sizes = matrix.intercepts, sizes[: rows.n_columns]
-        return DualSums(loss, math.nan, tangent, flows[:, :size], 0.0, gradient, sizes)
+        gradient[:, -1] += matrix.intercepts
+        return DualSums(
+            loss, math.nan, tangent, flows.clip(0.0), 0.0, gradient, sizes[: rows.n_columns]
+        )
 
 
 class SoftmaxObjective(Objective):
@@ -105,8 +110,7 @@ class SoftmaxObjective(Objective):
         return PrimalSums._make((*[loss] * 3, *[0.0] * 7, gradient, (flows + flows.T).sum(0) / 2))
 
     def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
-        table = np.zeros((len(step), padded(len(step))))
-        table[:, : len(step)] = factors
+        table = np.full((len(step), len(step)), factors)
         theta, move, duals = (step, _NO_STEP, state) if state.ndim == 1 else (state, step, NOTHING)
         found = self.total(theta, theta.shape[1] > 1, move, duals, table.ravel())
         return found._replace(gradient=found.gradient[:, :-1])
@@ -141,7 +145,7 @@ def _curvatures(
     (totals, first), (squares, second) = (sums.new_matrix(examples.rows, size) for _ in range(2))
     arguments = *_inputs(examples, *at), shift, pairs, limits, waiting, hessians, (totals, squares)
     sums.run(softmax_curvatures, examples, selection, *arguments)
-    first[:, -1] = second[:, -1] = totals.intercepts
+    first[:, -1] = second[:, -1] = first[:, -1] + totals.intercepts
     return hessians, first, second
 
 

@@ -83,7 +83,7 @@ def ascend(
         norm = products.read_row(rows, row, ahead, shift, scales, line) + intercept_rate
         products.row_scores(rows, row, line, matrix, lanes[_SCORE])
         if is_joint:
-            softmax(lanes[_SCORE], n_models, lanes[_SCORE])
+            softmax(lanes[_SCORE], n_models, lanes[_SCORE], 0.0)
         row_gap = excess = give = moves = zero
         for k in range(0, n_models, COLUMNS_AT_ONCE):
             target = stored_targets(examples, row, k, zero)
@@ -112,4 +112,6 @@ def ascend(
             change = load(lanes[_BEST], k, zero) - min(pull, 1.0) * load(lanes[_GIVE], k, zero)
             store(duals, at * n_models + k, load(duals, at * n_models + k, zero) + change)
             store(steps, k, load(steps, k, zero) * change)
-        products.add_steps(rows, row, line, steps, matrix, intercept_rate, 1)
+        products.add_steps(rows, row, line, steps, matrix)
+        for k in range(n_models):
+            matrix.intercepts[k] += intercept_rate * item(steps, k)

@@ -5,7 +5,7 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 
 import math
 
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, row_number
 from fastsgd._kernels.rows import DenseRows, Rows, add_row, dot, extent, is_dense, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
@@ -14,67 +14,80 @@ from fastsgd._simd.types import Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
 
 _ZEROS_EVERY, _PATIENCE, _LONGEST_STRIDE = 4, 20, 1.6  # sweeps, and a multiple of the best step
-Terms = tuple[Floats, ...]
+Terms, Pair = tuple[Floats, ...], tuple[int, int]
+Waiting = tuple[Floats, Floats]
+"""Rows that wait, and the matrix that they wait for. They follow a vector that holds the count of
+rows taken and the share passed over, and there is room for `ROWS_AT_ONCE`."""
 _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dependent columns
+
+
+@inline
+def add_tile(
+    left: Floats, strides: Pair, right: Floats, shape: Pair, sign: float, at: Pair, matrix: Floats
+) -> None:
+    """A tile of matrix += sign · left · right, four lines by a wide run, which stays in registers.
+    `strides` are those of `left`, and `shape` is that of `right`."""
+    (down, along), (count, side), (i, j) = strides, shape, at
+    a = b = c = d = wide_run(0.0)
+    line, entry, corner = 0, i * down, i * side + j
+    while line < count * side:
+        x = load(right, line + j, a)
+        a += item(left, entry) * x
+        b += item(left, entry + down) * x
+        c += item(left, entry + 2 * down) * x
+        d += item(left, entry + 3 * down) * x
+        line, entry = opaque(line + side), entry + along
+    store(matrix, corner, load(matrix, corner, a) + sign * a)
+    store(matrix, corner + side, load(matrix, corner + side, a) + sign * b)
+    store(matrix, corner + 2 * side, load(matrix, corner + 2 * side, a) + sign * c)
+    store(matrix, corner + 3 * side, load(matrix, corner + 3 * side, a) + sign * d)
 
 
 @subroutine
 def _add_outer_products(
     lines: Floats, count: int, sign: float, first: int, end: int, side: int, matrix: Floats
 ) -> None:
-    """matrix += sign · linesᵀ · lines, on its lines from `first` to `end` up to the diagonal. Tiles
-    of four by eight stay in registers."""
-    zero = wide_run(0.0)
+    """matrix += sign · linesᵀ · lines, on its lines from `first` to `end` up to the diagonal."""
     for i in range(first, end, 4):
-        for j in range(0, i + 4, width(zero)):
-            a = b = c = d = zero
-            line = 0
-            while line < count * side:
-                x = load(lines, line + j, a)
-                a += item(lines, line + i) * x
-                b += item(lines, line + i + 1) * x
-                c += item(lines, line + i + 2) * x
-                d += item(lines, line + i + 3) * x
-                line = opaque(line + side)
-            at = i * side + j
-            store(matrix, at, load(matrix, at, a) + sign * a)
-            store(matrix, at + side, load(matrix, at + side, a) + sign * b)
-            store(matrix, at + 2 * side, load(matrix, at + 2 * side, a) + sign * c)
-            store(matrix, at + 3 * side, load(matrix, at + 3 * side, a) + sign * d)
+        for j in range(0, i + 4, width(wide_run(0.0))):
+            add_tile(lines, (1, side), lines, (count, side), sign, (i, j), matrix)
 
 
 @inline
-def _copy_row(rows: Rows, row: int, factor: float, shift: Floats, line: Floats) -> None:
-    """line = factor · (row + shift), in whole vectors."""
+def copy_row(rows: Rows, row: int, factor: float, shift: Floats, lines: Floats, line: int) -> None:
+    """One of the `lines` becomes factor · (row + shift). All are padded."""
     (first, end), at, run = extent(rows, row), 0, column_run(0.0)
     while at < shift.size:
-        x = load_up_to(shift, at, shift.size - at, run)
-        if is_dense(rows) and first + at < end:
+        x = load(shift, at, run)
+        if is_dense(rows) and first + at + COLUMNS_AT_ONCE <= end:
+            x += load(rows.values, first + at, run)
+        elif is_dense(rows) and first + at < end:
             x += load_up_to(rows.values, first + at, end - first - at, run)
-        store(line, at, factor * x)
+        store(lines, line * shift.size + at, factor * x)
         at = opaque(at + COLUMNS_AT_ONCE)
     if not is_dense(rows):
-        add_row(rows, row, factor, line)
+        add_row(rows, row, factor, lines[line * shift.size :])
 
 
 @inline
-def sample_row(
-    rows: Rows, row: int, share: float, limit: float, shift: Floats, waiting: Floats, matrix: Floats
+def sample_rows(
+    rows: Rows, part: Selection, shares: Floats, limit: float, shift: Floats, sums: Waiting
 ) -> None:
-    """Add share · a aᵀ, for a = [row, 0] + shift. Rows whose share is under the `limit` are sampled
-    in proportion to it (Xu and others, 2016).
-
-    `waiting` starts with a vector of zeros, which comes to hold the count of rows taken and the
-    share passed over. Then it has room for `ROWS_AT_ONCE` padded rows.
-    """
-    waiting[1] += min(share, limit)
-    if share != 0.0 and waiting[1] >= limit:
-        line = waiting[WIDEST + int(waiting[0]) % ROWS_AT_ONCE * shift.size :]
-        _copy_row(rows, row, math.sqrt(max(share, limit)), shift, line)
-        waiting[0], waiting[1] = waiting[0] + 1.0, waiting[1] - limit
-        if not int(waiting[0]) % ROWS_AT_ONCE:
-            size = rows.n_columns + 1
-            _add_outer_products(waiting[WIDEST:], ROWS_AT_ONCE, 1.0, 0, size, shift.size, matrix)
+    """Add share · a aᵀ for each a = [row, 0] + shift. Rows whose share is under the `limit` are
+    sampled in proportion to it (Xu and others, 2016)."""
+    waiting, matrix = sums
+    taken, passed, lines = int(item(waiting, 0)), item(waiting, 1), waiting[WIDEST:]
+    for position in range(part.start, part.stop):
+        share = item(shares, position - part.start)
+        passed += min(share, limit)
+        if share != 0.0 and passed >= limit:
+            root = math.sqrt(max(share, limit))
+            copy_row(rows, row_number(part, position), root, shift, lines, taken % ROWS_AT_ONCE)
+            taken, passed = taken + 1, passed - limit
+            if not taken % ROWS_AT_ONCE:
+                size = rows.n_columns + 1
+                _add_outer_products(lines, ROWS_AT_ONCE, 1.0, 0, size, shift.size, matrix)
+    waiting[0], waiting[1] = taken, passed
 
 
 @inline

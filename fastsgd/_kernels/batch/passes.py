@@ -6,8 +6,8 @@ latest primal pass. Outputs that are empty are left out.
 """
 
 from fastsgd._kernels import duality
-from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_row
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, row_number
+from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_rows
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, block_at, row_number
 from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.rows import add_magnitudes, add_row, dot, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
@@ -73,12 +73,12 @@ def primal_sums(
 ) -> tuple[float, ...]:
     """The sums of `PrimalSums`, for a duality.smoothed loss. `theta` may be an intercept alone.
 
-    The padded Hessian is that of [row, 0] + `shift`. `sample_row` explains `threshold`.
+    The padded Hessian is that of [row, 0] + `shift`. `sample_rows` explains `threshold`.
     """
     mu, previous_mu, damping = smoothing
     losses = values = previous_values = gaps = column_run(0.0)
     weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
-    rows, side, size, waiting = examples.rows, shift.size, state.size // 3, scratch[SCRATCH:]
+    rows, size, waiting = examples.rows, state.size // 3, scratch[SCRATCH:]
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
         count, at = _read(examples, selection, first, theta, scratch), 0
         while at < count:
@@ -113,12 +113,11 @@ def primal_sums(
             at = opaque(at + COLUMNS_AT_ONCE)
 
         for at in range(count if gradient.size else 0):
-            row = row_number(selection, first + at)
             if item(scratch, _SLOPES + at) != 0.0:
-                add_row(rows, row, item(scratch, _SLOPES + at), gradient)
-            if side:
-                share = item(scratch, _CURVATURES + at)
-                sample_row(rows, row, share, threshold, shift, waiting, hessian)
+                add_row(rows, row_number(selection, first + at), scratch[_SLOPES + at], gradient)
+        if shift.size:
+            part, shares = block_at(selection, first), scratch[_CURVATURES:]
+            sample_rows(rows, part, shares, threshold, shift, (waiting, hessian))
     add_waiting_rows(waiting, theta.size, hessian)
     of_values = unpacked(collapse_four(losses, values, previous_values, gaps))
     of_weights = unpacked(collapse_four(weights, squared_weights, slopes, squared_slopes))

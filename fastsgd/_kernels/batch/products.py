@@ -1,4 +1,4 @@
-"""One row against many models: their scores, and a step of each along the row.
+"""A row, or a block of them, against many models: their scores, and their steps along the rows.
 
 A vector runs along a dense row, and across the models for an entry of a sparse one.
 """
@@ -6,6 +6,8 @@ A vector runs along a dense row, and across the models for an entry of a sparse 
 from typing import NamedTuple
 
 from fastsgd._kernels import rows as layout
+from fastsgd._kernels.batch.matrices import add_tile, copy_row
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, row_number
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows, by_layout, extent, prefetch_range
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, register, store
@@ -92,19 +94,17 @@ def _sparse_scores(rows: SparseRows, row: int, _: AnyFloats, matrix: Matrix, out
 row_scores = by_layout(_dense_scores, _sparse_scores)
 
 
-def _dense_steps(
-    rows: DenseRows, row: int, line: AnyFloats, steps: Floats, matrix: Matrix, is_squared: bool
-) -> None:
+def _dense_steps(rows: DenseRows, row: int, line: AnyFloats, steps: Floats, matrix: Matrix) -> None:
     for k in range(matrix.intercepts.size):
         step, own, at = item(steps, k), matrix.weights[k * line.size :], 0
         while at < rows.n_columns and step != 0.0:
             x = load(line, at, register(line))
-            store(own, at, load(own, at, x) + step * (x * x if is_squared else x))
+            store(own, at, load(own, at, x) + step * x)
             at = opaque(at + width(x))
 
 
 def _sparse_steps(
-    rows: SparseRows, row: int, line: AnyFloats, steps: Floats, matrix: Matrix, is_squared: bool
+    rows: SparseRows, row: int, line: AnyFloats, steps: Floats, matrix: Matrix, power: int = 1
 ) -> None:
     (weights, intercepts), (first, end), run = matrix, extent(rows, row), wide_run(0.0)
     if intercepts.size == 1:
@@ -115,19 +115,70 @@ def _sparse_steps(
         entry = first if anywhere(step != 0.0) else end
         while entry < end:
             at, x = item(rows.columns, entry) * intercepts.size + k, item(rows.values, entry)
-            store(weights, at, load(weights, at, run) + (x * x if is_squared else x) * step)
+            store(weights, at, load(weights, at, run) + (x * x if power == 2 else x) * step)
             entry = opaque(entry + 1)
 
 
-_add_steps = by_layout(_dense_steps, _sparse_steps)
+# Add each model's step times the row that was read to weights that have a vector to spare.
+add_steps = by_layout(_dense_steps, _sparse_steps)
+
+
+class Block(NamedTuple):
+    """Up to `ROWS_AT_ONCE` rows. A table about them has a line of that length for each model."""
+
+    selection: Selection
+    weights: Floats  # whatever a row without weight holds, it plays no part
+    lines: Floats  # the dense rows, each with a 1 for the intercept; otherwise scratch space
 
 
 @inline
-def add_steps(
-    rows: Rows, row: int, line: AnyFloats, steps: Floats, matrix: Matrix, bias: float, power: int
-) -> None:
-    """Add each model's step times [row, bias] to a matrix that has a vector to spare. The row that
-    was read may be raised to the `power` 2, if there are several models."""
-    _add_steps(rows, row, line, steps, matrix, power == 2)
+def read_block(rows: Rows, block: Block, shift: Floats) -> None:
+    """Dense rows become [row, 0] + shift."""
+    for at in range(ROWS_AT_ONCE * layout.is_dense(rows)):
+        row = row_number(block.selection, block.selection.start + at)
+        copy_row(rows, row, 1.0 * (block.weights[at] != 0.0), shift, block.lines, at)
+
+
+def _dense_block_scores(rows: DenseRows, block: Block, matrix: Matrix, table: Floats) -> None:
+    """Rows and models swap roles."""
+    side, wider = block.lines.size // ROWS_AT_ONCE, DenseRows(rows.values, 0, rows.n_columns + 1)
+    lines = Matrix(block.lines, block.weights[ROWS_AT_ONCE : 2 * ROWS_AT_ONCE])
     for k in range(matrix.intercepts.size):
-        store(matrix.intercepts, k, item(matrix.intercepts, k) + bias * item(steps, k))
+        row_scores(wider, 0, matrix.weights[k * side :][:side], lines, table[k * ROWS_AT_ONCE :])
+
+
+def _sparse_block_scores(rows: SparseRows, block: Block, matrix: Matrix, table: Floats) -> None:
+    part, weights, line = block
+    for at in range(part.stop - part.start):
+        prefetch_weights(rows, row_number(part, part.start + at + 1), matrix)
+        row_scores(rows, row_number(part, part.start + at), line, matrix, line)
+        for k in range(matrix.intercepts.size):
+            store(table, k * ROWS_AT_ONCE + at, item(line, k) if weights[at] else 0.0)
+
+
+block_scores = by_layout(_dense_block_scores, _sparse_block_scores)
+
+
+def _dense_block_steps(_: Rows, block: Block, table: Floats, matrix: Matrix, power: int) -> None:
+    lines, shape = block.lines, (ROWS_AT_ONCE, block.lines.size // ROWS_AT_ONCE)
+    for at in range(lines.size * (power == 2)):
+        store(lines, at, item(lines, at) * item(lines, at))
+    for k in range(0, matrix.intercepts.size, 4):
+        for j in range(0, shape[1], width(wide_run(0.0))):
+            add_tile(table, (ROWS_AT_ONCE, 1), lines, shape, 1.0, (k, j), matrix.weights)
+
+
+def _sparse_block_steps(
+    rows: Rows, block: Block, table: Floats, matrix: Matrix, power: int
+) -> None:
+    part, _, line = block
+    for at in range(part.stop - part.start):
+        prefetch_weights(rows, row_number(part, part.start + at + 1), matrix)
+        for k in range(matrix.intercepts.size):
+            store(line, k, item(table, k * ROWS_AT_ONCE + at))
+            store(matrix.intercepts, k, item(matrix.intercepts, k) + item(line, k))
+        add_steps(rows, row_number(part, part.start + at), line, line, matrix, power)
+
+
+# Add the table of steps times the rows [x, 1]. The `power` 2 squares them, and uses the block up.
+add_block_steps = by_layout(_dense_block_steps, _sparse_block_steps)

@@ -32,6 +32,11 @@ def row_number(selection: Selection, position: int) -> int:
     return item(selection.row_numbers, position) if selection.row_numbers.size else position
 
 
+@inline
+def block_at(selection: Selection, first: int) -> Selection:
+    return Selection(selection.row_numbers, first, min(first + ROWS_AT_ONCE, selection.stop))
+
+
 @kernel
 def predict_rows(
     rows: Rows, selection: Selection, coefs: AnyFloats, intercepts: Floats, out: Floats

@@ -5,89 +5,116 @@ u = q - e_y, with the tangent L(z, u) = u · z - Σ q log q.
 """
 
 import math
+from typing import NamedTuple
 
-from fastsgd._kernels.batch import products
-from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_row
-from fastsgd._kernels.batch.products import Matrix
-from fastsgd._kernels.batch.scans import Selection, row_number
+from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_rows
+from fastsgd._kernels.batch.products import Block, Matrix, add_block_steps, block_scores, read_block
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, block_at, row_number
 from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.losses import logistic_terms
-from fastsgd._kernels.rows import add_magnitudes, padded, prefetch_distance
+from fastsgd._kernels.rows import add_magnitudes, prefetch_row
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run, highest, ramp
-from fastsgd._simd.types import AnyFloats, Floats, Indices
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, where
+from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, minimum, where, width
 
 _FARTHEST = 200.0  # below the highest score; products of such probabilities are not subnormal
 
-
-@inline
-def _top(scores: Floats, n_classes: int) -> float:
-    tops = column_run(0.0) - math.inf
-    for k in range(0, n_classes, COLUMNS_AT_ONCE):
-        z = load(scores, k, tops)
-        tops = where(ramp(z) < n_classes - k, maximum(z, tops), tops)
-    return highest(tops, 0.0)
+# Scratch space: tables about a block of rows. The first holds their weights, zeros and classes.
+_NOTES, _SCORES, _PROBABILITIES, _CHANGES, _SLOPES, _FACTORS, TABLES = range(7)
+_CLASSES = 2 * ROWS_AT_ONCE
 
 
-@inline
-def softmax(scores: Floats, n_classes: int, out: Floats) -> float:
-    """Fill the padded `out`, which may be `scores`, with probabilities. Returns log Σ exp(z)."""
-    total, lanes, top = column_run(0.0), ramp(column_run(0.0)), _top(scores, n_classes)
-    for k in range(0, n_classes, COLUMNS_AT_ONCE):
-        odds = exp(maximum(load(scores, k, total) - top, -_FARTHEST))
-        store(out, k, where(lanes < n_classes - k, odds, 0.0))
-        total += load(out, k, total)
-    for k in range(0, n_classes, COLUMNS_AT_ONCE):
-        store(out, k, load(out, k, total) * (1.0 / collapse(total, 0.0)))
-    return top + log(collapse(total, 0.0))
+class Scratch(NamedTuple):
+    class_weights: Floats
+    unit: Floats  # zeros, and a 1 for the intercept
+    lines: Floats
+    tables: Floats
 
 
 @inline
-def _tangent(scores: Floats, own: int, duals: Floats, n_classes: int) -> float:
-    """L(z, u). The row's own class holds zero in `duals`."""
-    total = others = column_run(0.0)
-    for k in range(0, n_classes, COLUMNS_AT_ONCE):
-        q = load(duals, k, total)
-        total += q * (load(scores, k, q) - item(scores, own) - log(q + 1e-300))
-        others += q
-    rest = max(1.0 - collapse(others, 0.0), 1e-300)
-    return collapse(total, 0.0) - rest * log(rest)
+def softmax(scores: Floats, n_classes: int, out: Floats, lanes: Real) -> Real:
+    """Fill `out`, which may be `scores`, with probabilities, and return log Σ exp(z). They are one
+    row's padded line or, if `lanes` is a vector, tables with a row in each lane."""
+    run, stride = column_run(lanes), ROWS_AT_ONCE if width(lanes) > 1 else 1
+    total = filled(run, lanes)
+    tops = total - math.inf
+    for k in range(0, n_classes, width(run)):
+        tops = where(ramp(run) < n_classes - k, maximum(load(scores, k * stride, tops), tops), tops)
+    top = highest(tops, lanes)
+    for k in range(0, n_classes, width(run)):
+        odds = exp(maximum(load(scores, k * stride, total) - top, -_FARTHEST))
+        store(out, k * stride, where(ramp(run) < n_classes - k, odds, 0.0))
+        total += load(out, k * stride, total)
+    for k in range(0, n_classes, width(run)):
+        store(out, k * stride, load(out, k * stride, total) * (1.0 / collapse(total, lanes)))
+    return top + log(collapse(total, lanes))
 
 
 @inline
 def _read(
-    examples: Examples, selection: Selection, position: int, theta: Matrix, scratch: Floats
-) -> tuple[int, int, float, float]:
-    """The row's number, class, weight and log Σ exp(z). Without weights, X is not read."""
-    rows, (line, scores, probabilities, _, _) = examples.rows, _lines(scratch, theta)
-    row = row_number(selection, position)
-    target, weight = target_and_weight(examples, row, 0.0)
-    weight *= item(scratch, int(target))
-    if weight == 0.0 or not theta.weights.size:
-        return row, int(target), weight, 0.0
-    ahead = row_number(selection, position + prefetch_distance(rows))
-    products.read_row(rows, row, ahead, scratch[:0], scratch[:0], line)
-    products.prefetch_weights(rows, row_number(selection, position + 1), theta)
-    products.row_scores(rows, row, line, theta, scores)
-    return row, int(target), weight, softmax(scores, theta.intercepts.size, probabilities)
+    examples: Examples, selection: Selection, first: int, theta: Matrix, scratch: Scratch
+) -> Block:
+    """Note the weights, classes and scores of a block. Without weights, X is not read."""
+    rows, notes = examples.rows, scratch.tables[_NOTES]
+    block = Block(block_at(selection, first), notes, scratch.lines)
+    for at in range(ROWS_AT_ONCE):
+        target, weight = target_and_weight(examples, row_number(selection, first + at), 0.0)
+        weight *= item(scratch.class_weights, int(target)) * (first + at < selection.stop)
+        notes[at], notes[_CLASSES + at] = weight, target
+        if selection.row_numbers.size:
+            prefetch_row(rows, row_number(selection, first + at))
+    if theta.weights.size:
+        read_block(rows, block, scratch.unit)
+        block_scores(rows, block, theta, scratch.tables[_SCORES])
+    return block
 
 
 @inline
-def _lines(scratch: Floats, theta: Matrix) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """`scratch` has five padded lines, the first with the class weights, and then a row."""
-    side = padded(theta.intercepts.size)
-    scores, probabilities = scratch[side : 2 * side], scratch[2 * side :]
-    return scratch[5 * side :], scores, probabilities, scratch[3 * side :], scratch[4 * side :]
+def _slopes(
+    tables: Floats, at: int, n_classes: int, has_step: bool, has_duals: bool, is_dual: bool
+) -> tuple[Real, Real]:
+    """Leave c u in the table of slopes, for a vector of rows. Returns their losses and L."""
+    scores, probabilities = tables[_SCORES][at:], tables[_PROBABILITIES][at:]
+    changes, slopes, factors = tables[_CHANGES][at:], tables[_SLOPES][at:], tables[_FACTORS][at:]
+    zero = mean = others = own_score = tangent = column_run(0.0)
+    own, end = ROWS_AT_ONCE * load(tables[_NOTES], _CLASSES + at, zero), n_classes * ROWS_AT_ONCE
+    normaliser = softmax(scores, n_classes, probabilities, zero)
+    for k in range(0, end * has_step, ROWS_AT_ONCE):
+        mean += load(probabilities, k, zero) * load(changes, k, zero)
+    for k in range(0, end, ROWS_AT_ONCE):
+        u = p = load(probabilities, k, zero)
+        if has_step:
+            u *= load(changes, k, zero) - mean
+        if is_dual:
+            u = maximum(load(slopes, k, zero) if has_duals else u + p, 0.0)
+            store(scores, k, load(scores, k, zero) + load(changes, k, zero))
+        store(slopes, k, where(own != k, u, 0.0))
+        others += load(slopes, k, zero)
+        own_score += where(own != k, 0.0, load(scores, k, zero))
+    if is_dual:
+        scale, others = 1.0 / maximum(others, 1.0), zero
+        for k in range(0, end, ROWS_AT_ONCE):
+            q = scale * load(factors, k, zero) * load(slopes, k, zero)
+            store(slopes, k, q)
+            tangent += q * (load(scores, k, zero) - own_score - log(q + 1e-300))
+            others += q
+        tangent -= (1.0 - others) * log(maximum(1.0 - others, 1e-300))
+        if has_step:
+            normaliser = softmax(scores, n_classes, probabilities, zero)
+    weight = load(tables[_NOTES], at, zero)
+    for k in range(0, end, ROWS_AT_ONCE):
+        store(slopes, k, weight * where(own != k, load(slopes, k, zero), -others))
+    return normaliser - own_score, tangent
 
 
 @kernel
 def softmax_sums(
     examples: Examples,
     selection: Selection,
-    scratch: Floats,
+    scratch: Scratch,
     theta: Matrix,
     cap: float,
     step: Matrix,
@@ -104,60 +131,44 @@ def softmax_sums(
     it is the slope that this predicts, or else the row's `duals`, made feasible and times the
     factors; the loss is then that after the step.
 
-    `flows` has a padded line for each class, with the sum of its rows' c u for the other classes.
-    `factors` have the same shape.
+    `flows` has a line for each class, with the sum of its rows' c u. `factors` have that shape.
     """
-    rows, n_classes, losses, tangents = examples.rows, theta.intercepts.size, 0.0, 0.0
-    line, scores, probabilities, changes, slopes = _lines(scratch, theta)
-    for position in range(selection.start, selection.stop):
-        row, own, weight, normaliser = _read(examples, selection, position, theta, scratch)
-        if weight == 0.0:
-            continue
-        products.prefetch_weights(rows, row, gradient)
+    rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch.tables
+    notes, slopes, modes = tables[_NOTES], tables[_SLOPES], (step.weights.size > 0, duals.size > 0)
+    losses = tangents = column_run(0.0)
+    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
+        block = _read(examples, selection, first, theta, scratch)
+        count = block.selection.stop - first
         if step.weights.size:
-            products.row_scores(rows, row, line, step, changes)
-        others = misses = mean = column_run(0.0)
-        for k in range(0, n_classes * (step.weights.size > 0), COLUMNS_AT_ONCE):
-            mean += load(probabilities, k, mean) * load(changes, k, mean)
-        for k in range(0, n_classes, COLUMNS_AT_ONCE):
-            u = load(probabilities, k, others)
-            if step.weights.size:
-                u *= load(changes, k, u) - collapse(mean, 0.0)
-            if duals.size:
-                u = maximum(load_up_to(duals, position * n_classes + k, n_classes - k, u), 0.0)
-            elif factors.size:
-                u = maximum(u + load(probabilities, k, u), 0.0)
-                store(scores, k, load(scores, k, u) + load(changes, k, u))
-            store(slopes, k, where(ramp(u) != own - k, u, 0.0))
-            others += load(slopes, k, u)
-        if factors.size:
-            scale = 1.0 / max(collapse(others, 0.0), 1.0)
-            for k in range(0, n_classes, COLUMNS_AT_ONCE):
-                factor = scale * load(factors, own * scores.size + k, others)
-                store(slopes, k, factor * load(slopes, k, others))
-            if theta.weights.size:
-                tangents += weight * _tangent(scores, own, slopes, n_classes)
-            if step.weights.size:
-                normaliser = softmax(scores, n_classes, probabilities)
-        for k in range(0, n_classes, COLUMNS_AT_ONCE):
-            u, at = weight * load(slopes, k, others), own * scores.size + k
-            store(flows, at, load(flows, at, u) + u)
-            store(slopes, k, u)
-            misses += u
-        store(slopes, own, -collapse(misses, 0.0))
-        losses += weight * min(normaliser - item(scores, own), cap)
+            block_scores(rows, block, step, tables[_CHANGES])
+        for at in range(count if factors.size else 0):
+            own = int(notes[_CLASSES + at]) * n_classes
+            for k in range(n_classes):
+                store(tables[_FACTORS], k * ROWS_AT_ONCE + at, item(factors, own + k))
+                if duals.size:
+                    store(slopes, k * ROWS_AT_ONCE + at, item(duals, (first + at) * n_classes + k))
+        for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
+            loss, tangent = _slopes(tables, at, n_classes, modes[0], modes[1], factors.size > 0)
+            losses += load(notes, at, loss) * minimum(loss, cap)
+            tangents += load(notes, at, loss) * tangent
         if gradient.intercepts.size:
-            products.add_steps(rows, row, line, slopes, gradient, 1.0, 1)
-            if factors.size:
-                add_magnitudes(rows, row, collapse(misses, 0.0), magnitudes)
-    return losses, tangents
+            add_block_steps(rows, block, slopes, gradient, 1)
+        for at in range(count if flows.size else 0):
+            own = int(notes[_CLASSES + at])
+            for k in range(n_classes):
+                entry = own * n_classes + k
+                store(flows, entry, item(flows, entry) + item(slopes, k * ROWS_AT_ONCE + at))
+            if factors.size and gradient.intercepts.size:
+                size = -item(slopes, own * ROWS_AT_ONCE + at)
+                add_magnitudes(rows, row_number(selection, first + at), size, magnitudes)
+    return collapse(losses, 0.0), collapse(tangents, 0.0)
 
 
 @kernel
 def softmax_curvatures(
     examples: Examples,
     selection: Selection,
-    scratch: Floats,
+    scratch: Scratch,
     theta: Matrix,
     shift: Floats,
     pairs: Indices,
@@ -169,22 +180,26 @@ def softmax_curvatures(
     """For each of the `pairs` of classes j and k, sample Σ c p_j p_k a aᵀ, or for a class with
     itself Σ h a aᵀ, where h = c p (1 - p) and a = [row, 0] + shift. The `moments` sum h a and h a²;
     for these a sparse row is not shifted."""
-    rows, n_classes = examples.rows, theta.intercepts.size
-    line, _, probabilities, _, own = _lines(scratch, theta)
-    for position in range(selection.start, selection.stop):
-        row, _, weight, _ = _read(examples, selection, position, theta, scratch)
-        if weight == 0.0:
-            continue
-        for k in range(0, n_classes, COLUMNS_AT_ONCE):
-            p = load(probabilities, k, column_run(0.0))
-            store(own, k, weight * p * (1.0 - p))
+    rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch.tables
+    weights, p, own, shares = tables[_NOTES], tables[_SCORES], tables[_SLOPES], tables[_CHANGES]
+    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
+        block = _read(examples, selection, first, theta, scratch)
+        for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
+            softmax(p[at:], n_classes, p[at:], column_run(0.0))
         for pair in range(len(pairs)):
-            j, k = pairs[pair, 0], pairs[pair, 1]
-            share = own[k] if j == k else weight * probabilities[j] * probabilities[k]
-            sample_row(rows, row, share, limits[pair], shift, waiting[pair], hessians[pair])
-        products.read_row(rows, row, row, shift, shift[:0], line)
-        products.add_steps(rows, row, line, own, moments[0], 1.0, 1)
-        products.add_steps(rows, row, line, own, moments[1], 1.0, 2)
+            j, k = pairs[pair, 0] * ROWS_AT_ONCE, pairs[pair, 1] * ROWS_AT_ONCE
+            for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
+                q = load(p, k + at, column_run(0.0))
+                other = 1.0 - q if j == k else load(p, j + at, q)
+                store(shares, at, load(weights, at, q) * q * other)
+            sums = waiting[pair], hessians[pair]
+            sample_rows(rows, block.selection, shares, limits[pair], shift, sums)
+        for at in range(0, n_classes * ROWS_AT_ONCE, COLUMNS_AT_ONCE):
+            q = load(p, at, column_run(0.0))
+            store(own, at, load(weights, at % ROWS_AT_ONCE, q) * q * (1.0 - q))
+        read_block(rows, block, shift)
+        add_block_steps(rows, block, own, moments[0], 1)
+        add_block_steps(rows, block, own, moments[1], 2)
     for pair in range(len(pairs)):
         add_waiting_rows(waiting[pair], rows.n_columns + 1, hessians[pair])
 
@@ -198,4 +213,4 @@ def fill_probabilities(is_joint: bool, scores: Floats, n_classes: int, out: Floa
         for k in range(0, n_classes, COLUMNS_AT_ONCE):
             z = load_up_to(scores, first + k, n_classes - k, column_run(0.0))
             store(logs, k, z if is_joint else -logistic_terms(filled(z, 1.0), z)[0])
-        softmax(logs, n_classes, out[first:])
+        softmax(logs, n_classes, out[first:], 0.0)
