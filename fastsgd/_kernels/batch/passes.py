@@ -14,7 +14,7 @@ from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, minimum, opaque, where
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, filled, maximum, minimum, opaque, where
 
 ROUNDING = 1e-12  # of the sum of its terms' magnitudes, for a sum over rows
 
@@ -90,12 +90,14 @@ def primal_sums(
             if mu:
                 value, slope, tangent = duality.smoothed(loss, target, score, mu)
             if size:
+                old_score, old_slope, old_curvature = _stored(state, first + at)
+                dual = old_slope + old_curvature * (score - old_score)
                 if loss.is_piecewise:
-                    old_score, old_slope, old_curvature = _stored(state, first + at)
-                    dual = old_slope + old_curvature * (score - old_score)
                     curvature = duality.secant_curvature(
                         loss, target, score, mu, slope, dual, damping
                     )
+                elif anywhere(old_curvature > 0.0):
+                    curvature = duality.smooth_secant(loss, slope, curvature, dual - slope)
                 store(state, first + at, score)
                 store(state, size + first + at, slope)
                 store(state, 2 * size + first + at, curvature)
