@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import fastsgd
 from fastsgd import LogisticRegression, SGDClassifier, SGDSearchCV
-from fastsgd._solvers import dual, newton
+from fastsgd._solvers import newton
 from tests.marks import RESCUES
 from tests.oracles import penalties
 
@@ -133,14 +133,6 @@ def test_every_kind_of_input(flaw, tmp_path):
         assert model.coef_.dtype == kind.dtype
         assert_proved(model, peer, X, y, weights, tol=1.01e-3)
         assert_allclose(np.asarray(model.predict_proba(kind)), peer.predict_proba(X), atol=0.05)
-
-
-def test_newtons_method_takes_over_where_dual_variables_would_not_fit(monkeypatch):
-    monkeypatch.setattr(dual, "_MOST_DUALS", 100)
-    monkeypatch.delattr(dual.DualAscent, "ascend")
-    X, y, weights = drawn("text")
-    model = SGDClassifier("softmax", alpha=1e-3).fit(X, y)
-    assert_proved(model, exact(X, y, weights, C=1e3 / len(y)), X, y, weights)
 
 
 def test_a_solver_that_gives_up_says_so(monkeypatch):

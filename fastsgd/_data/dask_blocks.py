@@ -205,8 +205,8 @@ class BlockDataset(Summable):
         terms = self._round(lambda own, _: function(own.examples, own.selection, *arguments), state)
         return _tree_sum(terms).compute(optimize_graph=False)
 
-    def new_state(self) -> list[Any]:
-        return [None] * len(self._blocks)
+    def new_state(self, n_lines: int = 3) -> list[Any]:
+        return [n_lines] * len(self._blocks)
 
     def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
         pairs = self._round(partial(_with_state, function, arguments), state)
@@ -234,10 +234,10 @@ def _tree_sum(terms: list[Any]) -> Any:
 
 
 def _with_state(
-    function: Callable[..., Sum], arguments: tuple[object, ...], block: Dataset, old: Floats | None
+    function: Callable[..., Sum], arguments: tuple[object, ...], block: Dataset, old: Floats | int
 ) -> tuple[Sum, Floats]:
     """It writes to a copy, since Dask may run a task twice."""
-    state = block.new_state() if old is None else old.copy()
+    state = block.new_state(old) if isinstance(old, int) else old.copy()
     return function(block.examples, block.selection, state, *arguments), state
 
 

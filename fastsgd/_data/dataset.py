@@ -15,14 +15,13 @@ from fastsgd._data import targets as checks
 from fastsgd._data.features import Names, as_rows, feature_names, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, occupied_columns
 from fastsgd._data.sums import NOTHING, Sum
-from fastsgd._kernels.batch.scans import Selection
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection
 from fastsgd._kernels.duality import row_loss
 from fastsgd._kernels.examples import Examples, Role
 from fastsgd._kernels.losses import CODES, LOSSES, SQUARED_ERROR, Loss
-from fastsgd._kernels.rows import Rows, SparseRows, padded
+from fastsgd._kernels.rows import Rows, SparseRows
 from fastsgd._kernels.shuffle import RowNumbers, permutation
 from fastsgd._simd.types import Floats
-from fastsgd._simd.vectors import WIDEST
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 
 ClassWeight = dict[object, float] | str | None
@@ -67,8 +66,8 @@ class Summable(Protocol):
         `threaded` is false for a function that would gain nothing from threads.
         """
 
-    def new_state(self) -> Any:
-        """Three padded lines of zeros, with a number for each row, kept where the rows are."""
+    def new_state(self, n_lines: int = 3) -> Any:
+        """Padded lines of zeros, with a number for each row, kept where the rows are."""
 
     def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
         """The sum of function(examples, selection, state, *arguments), which may write `state`."""
@@ -197,16 +196,16 @@ class Dataset(Summable):
         block_entries = max(BLOCK_ENTRIES, 64 * self.n_columns)
         if self.n_rows * self.row_cost < block_entries:
             return function(self.examples, self.selection, *arguments)
-        # Parts begin on whole vectors, so that no two write to the same one.
-        cuts = blocks(padded(self.n_rows) // WIDEST, WIDEST * self.row_cost, block_entries)
-        numbers = self.selection.row_numbers
-        parts = [Selection(numbers, WIDEST * a, min(WIDEST * b, self.n_rows)) for a, b in cuts]
+        # Parts begin on the kernels' blocks, so that no two write to the same one.
+        numbers, size = self.selection.row_numbers, ROWS_AT_ONCE
+        cuts = blocks(-(-self.n_rows // size), size * self.row_cost, block_entries)
+        parts = [Selection(numbers, size * a, min(size * b, self.n_rows)) for a, b in cuts]
         n_jobs = None if threaded else 1
         results = map_threads(lambda part: function(self.examples, part, *arguments), parts, n_jobs)
         return reduce(sums.added, results)
 
-    def new_state(self) -> Floats:
-        return np.zeros(3 * padded(self.n_rows))
+    def new_state(self, n_lines: int = 3) -> Floats:
+        return np.zeros(n_lines * (self.n_rows + -self.n_rows % ROWS_AT_ONCE))
 
     def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
         return self.total(function, state, *arguments)

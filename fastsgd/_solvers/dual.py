@@ -36,10 +36,9 @@ _INTERCEPT_RATE = 0.03  # of a row's mean squared norm
 _INTERCEPT_LEAD = 30.0  # its curvature over that of its proximal term, at least
 _MOST_EPOCHS, _SLOWEST_FALL = 4096, 0.7  # of the gap, while the epochs double
 _MANY_MODELS, _FEWEST_EPOCHS = 16, 32
-_SKETCHED_EPOCHS, _SKETCHED_L2 = 4, 0.003  # of the Hessian's trace
 _NEGLIGIBLE = 0.1  # of the gap that is sought: a row with less takes no step
 _RECENT = 8  # the primal model is the mean of about the last eighth of the epochs
-_MOST_DUALS, _FINEST_IN_SINGLES = 2**29, 1e-6  # the second is a gap, over the constant's loss
+_FINEST_IN_SINGLES = 1e-6  # a gap, over the constant's loss
 
 
 def _squared_norm(objective: Objective) -> float:
@@ -60,8 +59,7 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     by_coordinates = (is_smooth and data.is_sparse) or (n_classes == 1 and not objective.l2)
     if suits_newton or (by_coordinates and objective.l1 and data.suits_coordinates):
         return False
-    is_unfit = LOSSES[objective.loss.code].has_log_link or data.n_rows * n_classes > _MOST_DUALS
-    if is_unfit or not 0 < _unit_l2(objective) < math.inf:
+    if LOSSES[objective.loss.code].has_log_link or not 0 < _unit_l2(objective) < math.inf:
         return False
     # Fewer rows than columns leave a margin loss few, independent dual variables.
     is_separable = objective.loss.is_margin and data.n_rows < data.n_columns
@@ -151,14 +149,6 @@ class DualAscent:
                 anchor, self._anchor = self._anchor, self._coefs.copy("K")
                 self._coefs += self._anchor - anchor
                 self._threshold()
-
-    def sketch(self) -> list[Floats]:
-        """A start for Newton's method. The penalty is heavy enough for few epochs to settle."""
-        n_rows = self._data.n_rows
-        self._l2 = max(self._l2, _SKETCHED_L2 * n_rows * _unit_l2(self._objective))
-        for seed in range(1, 1 + _SKETCHED_EPOCHS):
-            self._visit(permutation(n_rows, seed))
-        return [*map(self._thetas, self._lines)]
 
     def _thetas(self, own: slice | int) -> Floats:
         coefs, size = self._coefs[own], self._shift.size

@@ -124,7 +124,10 @@ class Problem(NamedTuple):
     ) -> Solution:
         """As near as `Certificate` says. Without a start, a sample of a tall table gives one."""
         needs_start = start is None and not LOSSES[self.objectives[0].loss.code].is_quadratic
-        if needs_start and (sample := self.sample(_STARTING_SHARE)) is not self:
+        if (
+            needs_start
+            and 4 * (sample := self.sample(_STARTING_SHARE)).data.n_rows < self.data.n_rows
+        ):
             start = sample.solve(None, tol, max(slack, TOLERANCE))
 
         certificates = self.begun(start, tol, slack).certificates
@@ -154,20 +157,16 @@ def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> N
             certificate.offer(objective.origin, objective.value(objective.origin))
             certificate.is_stationary = True
     is_suited = len(objectives) > 1 or suits_ascent(objectives[0])
-    origin = certificates[0].theta
-    is_joint, is_tall = origin.ndim > 1, origin.size < objectives[0].data.n_rows
     if is_suited and not all([each.is_complete for each in certificates]):
         for certificate, theta in zip(certificates, () if start is None else starts, strict=False):
             certificate.offer_start(theta, certificate.objective.mean_loss(theta))
         DualAscent(certificates).ascend()
         starts = [None] * len(starts)
-    elif start is None and is_joint and is_tall and suits_ascent(objectives[0], _MOST_SHARING):
-        starts = DualAscent(certificates).sketch()
     for certificate, objective, theta in zip(certificates, objectives, starts, strict=True):
         if not certificate.is_complete:
             Newton(certificate, theta).descend()
         is_rough = certificate.slack or (certificate.mu and objective.loss.is_margin)
-        if objective.fixed_intercept is None and not (is_joint or is_rough):
+        if objective.fixed_intercept is None and not (certificate.theta.ndim > 1 or is_rough):
             _settle_intercept(certificate)
 
 

@@ -56,7 +56,7 @@ class QuadraticModel:
     That of squared error serves all steps, targets and penalties.
     """
 
-    damping, _products = 0.0, 0
+    damping, _products, _latest = 0.0, 0, (NOTHING, NOTHING)
     _cheap = FIRST_BUDGET  # the passes that each step's Hessian may cost
     _solve: Callable[[Floats, Mask], Floats] | None = None  # an earlier step's preconditioner
 
@@ -146,10 +146,11 @@ class QuadraticModel:
         Iterations end once the gradient has shrunk by `accuracy`, or the model has fallen by
         `room`, which is all that the objective could.
         """
-        matrix, own, off_centre = self._curvatures(sums)
-        off_centre[-1] = 0.0
-        off_centre *= self._is_centred
-        self._latest = own, off_centre
+        matrix, (own, off_centre) = NOTHING, self._latest
+        if is_new := self.rows or not self._solve:  # else the earlier preconditioner serves
+            matrix, own, off_centre = self._curvatures(sums)
+            off_centre[-1] = 0.0
+            self._latest = own, off_centre = own, off_centre * self._is_centred
         # A ridge keeps rounding in the gradient from becoming a step along dependent columns.
         diagonal = self._diagonal + _RIDGE * own + self._ridge
         if self.damping and not self._loss.is_piecewise:  # as in Levenberg and Marquardt's method
@@ -159,6 +160,8 @@ class QuadraticModel:
         if self.is_exact and not self._l1.size and theta.ndim == 1:
             step = -gradient
             cholesky_solve(sums.hessian.copy(), self._padded_shift.size, diagonal, step)
+        elif self.is_exact and not self._l1.size:
+            step = -self._hessian(matrix, own, diagonal).solve(gradient, diagonal < np.inf)
         else:
             # A sampled Hessian has cost many products, and is worth a finer step.
             effort = accuracy / (3 if self.rows or self._solve else 1), room, self._budget
@@ -179,7 +182,7 @@ class QuadraticModel:
         if self._l1.size:
             decrement += inner(self._l1, np.abs(theta) - np.abs(theta + step))
         step = self._uncentred(step)
-        self._shift -= off_centre[:-1]
+        self._shift -= off_centre[:-1] if is_new else 0.0
         return step, max(decrement, 0.0)
 
     def _plan_preconditioner(self, is_enough: bool) -> None:

@@ -12,15 +12,15 @@ import numpy as np
 from fastsgd._data import sums
 from fastsgd._data.dataset import Summable, class_totals
 from fastsgd._data.sums import NOTHING, DualSums, PrimalSums
+from fastsgd._data.views import FLOAT32
 from fastsgd._kernels.batch.passes import ROUNDING
-from fastsgd._kernels.batch.products import Matrix
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection
 from fastsgd._kernels.batch.softmax import TABLES, Scratch, softmax_curvatures, softmax_sums
 from fastsgd._kernels.duality import Smoothing, row_loss
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import SOFTMAX
 from fastsgd._kernels.models import Settings
-from fastsgd._kernels.rows import padded
+from fastsgd._kernels.rows import Rows, padded
 from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import AnyFloats, Floats, Indices
 from fastsgd._solvers.conjugate_gradients import Hessian
@@ -30,17 +30,14 @@ from fastsgd._threads import check_cancelled
 
 _ABSENT = 1e-30  # the share of a class that has no weight
 _MOST_BALANCINGS = 20
-_NO_STEP = np.empty((0, 1))
+_NO_MODEL = np.empty((0, 1))
 
 
-def _inputs(examples: Examples, class_weights: Any, theta: Floats) -> tuple[Scratch, Matrix]:
-    """The kernels' scratch space and weights."""
-    rows, side = examples.rows, padded(len(theta))
-    unit = np.zeros(size := sums.line_size(rows))
+def _scratch(rows: Rows, class_weights: Any) -> Scratch:
+    unit, side = np.zeros(size := sums.line_size(rows)), padded(class_weights.size)
     unit[rows.n_columns : rows.n_columns + 1] = 1.0
-    space = aligned_zeros(ROWS_AT_ONCE * (TABLES * side + size) + side * (not size))
-    tables, lines = space[: (end := ROWS_AT_ONCE * TABLES * side)].reshape(TABLES, -1), space[end:]
-    return Scratch(class_weights.ravel(), unit, lines, tables), sums.matrix_of(rows, theta)
+    space = aligned_zeros((end := ROWS_AT_ONCE * TABLES * side) + (ROWS_AT_ONCE * size or side))
+    return Scratch(class_weights.ravel(), unit, space[end:], space[:end].reshape(TABLES, -1))
 
 
 class _Pass(NamedTuple):
@@ -50,25 +47,25 @@ class _Pass(NamedTuple):
     class_weights: Any
     theta: Floats  # or the intercepts alone
     with_gradient: bool = True
-    step: Floats = _NO_STEP
+    earlier: Floats = _NO_MODEL
     duals: AnyFloats = NOTHING
     factors: Floats = NOTHING
 
-    def sums(self, examples: Examples, selection: Selection) -> DualSums:
+    def sums(self, examples: Examples, selection: Selection, state: Floats = NOTHING) -> DualSums:
         rows, size, duals = examples.rows, len(self.theta), self.duals
         flows, sizes = np.zeros((size, size)), np.zeros(padded(rows.n_columns))
         matrix, gradient = sums.new_matrix(rows, size * self.with_gradient)
-        given = *_inputs(examples, *self[1:3]), self.cap, sums.matrix_of(rows, self.step), duals
-        arguments = selection, *given, self.factors, matrix, flows.ravel(), sizes
-        loss, tangent = sums.run(softmax_sums, examples, *arguments, kind=duals.itemsize)
+        models = sums.matrix_of(rows, self.theta), sums.matrix_of(rows, self.earlier)
+        inputs = selection, state.view(FLOAT32), _scratch(rows, self.class_weights), models
+        others = self.cap, duals, self.factors, (matrix, flows.ravel(), sizes)
+        loss, tangent = sums.run(softmax_sums, examples, *inputs, *others, kind=duals.itemsize)
         gradient[:, -1] += matrix.intercepts
-        return DualSums(
-            loss, math.nan, tangent, flows.clip(0.0), 0.0, gradient, sizes[: rows.n_columns]
-        )
+        np.fill_diagonal(flows, 0.0)
+        return DualSums(loss, math.nan, tangent, flows, 0.0, gradient, sizes[: rows.n_columns])
 
 
 class SoftmaxObjective(Objective):
-    """Its state is a theta or, in dual ascent, the flat dual variables."""
+    """Its state is the kernels' with its theta or, in dual ascent, the flat dual variables."""
 
     @classmethod
     def of(cls, data: Summable, settings: Settings, start: Any, is_capped: bool = True) -> Self:
@@ -97,22 +94,22 @@ class SoftmaxObjective(Objective):
         common[-1] *= self.fixed_intercept is None
         return theta - common
 
-    def total(self, *arguments: Any) -> DualSums:
+    def total(self, state: Any, *arguments: Any) -> DualSums:
         check_cancelled()
-        cap = self.loss.excess or math.inf
-        return self.data.total(_Pass(cap, self.data.class_weights, *arguments).sums)
+        function = _Pass(self.loss.excess or math.inf, self.data.class_weights, *arguments).sums
+        return self.data.total(function) if state is None else self.data.total_with(state, function)
 
     def sums(self, theta: Floats, with_gradient: bool = False, mu: float = 0.0) -> PrimalSums:
-        """In place of a Hessian they have each class's mean of its flows in and out."""
         if theta.shape[1] == 1:
             theta = np.hstack((self.origin[:, :-1], theta))
-        loss, _, _, flows, _, gradient, _ = self.total(theta, with_gradient)
-        return PrimalSums._make((*[loss] * 3, *[0.0] * 7, gradient, (flows + flows.T).sum(0) / 2))
+        return _primal(self.total(None, theta, with_gradient))
 
     def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
-        table = np.full((len(step), len(step)), factors)
-        theta, move, duals = (step, _NO_STEP, state) if state.ndim == 1 else (state, step, NOTHING)
-        found = self.total(theta, theta.shape[1] > 1, move, duals, table.ravel())
+        table = np.full((len(step), len(step)), factors).ravel()
+        if isinstance(state, tuple):
+            found = self.total(state[0], state[1] + step, True, state[1], NOTHING, table)
+        else:
+            found = self.total(None, step, step.shape[1] > 1, _NO_MODEL, state, table)
         return found._replace(gradient=found.gradient[:, :-1])
 
     def dual_state(self, duals: AnyFloats) -> tuple[Any, Factors]:
@@ -136,22 +133,30 @@ class SoftmaxObjective(Objective):
         return 1 - shares.clip(0.0, 1.0)
 
 
+def _primal(found: DualSums) -> PrimalSums:
+    """In place of a Hessian they have each class's mean of its flows in and out."""
+    loss, _, _, flows, _, gradient, _ = found
+    return PrimalSums._make((*[loss] * 3, *[0.0] * 7, gradient, (flows + flows.T).sum(0) / 2))
+
+
 def _curvatures(
-    examples: Examples, selection: Selection, at: Any, shift: Floats, pairs: Indices, limits: Floats
+    examples: Examples, selection: Selection, state: Floats, class_weights: Any, *sampling: Any
 ) -> tuple[Floats, ...]:
-    """`at` are the class weights and theta."""
-    waiting = np.zeros((len(pairs), sums.waiting_size(shift.size)))
-    hessians, size = np.zeros((len(pairs), shift.size**2)), len(at[1])
-    (totals, first), (squares, second) = (sums.new_matrix(examples.rows, size) for _ in range(2))
-    arguments = *_inputs(examples, *at), shift, pairs, limits, waiting, hessians, (totals, squares)
-    sums.run(softmax_curvatures, examples, selection, *arguments)
+    (shift, pairs, _), rows, size = sampling, examples.rows, class_weights.size
+    blocks = (
+        np.zeros((len(pairs), sums.waiting_size(shift.size))),
+        np.zeros((len(pairs), shift.size**2)),
+    )
+    (totals, first), (squares, second) = (sums.new_matrix(rows, size) for _ in range(2))
+    inputs = selection, state.view(FLOAT32), _scratch(rows, class_weights), *sampling
+    sums.run(softmax_curvatures, examples, *inputs, blocks, (totals, squares))
     first[:, -1] = second[:, -1] = first[:, -1] + totals.intercepts
-    return hessians, first, second
+    return blocks[1], first, second
 
 
 class SoftmaxModel(QuadraticModel):
     _objective: SoftmaxObjective
-    _cheap = 4
+    _cheap = 2
 
     def _affordable_rows(self, budget: float) -> float:
         data = self._data
@@ -159,18 +164,21 @@ class SoftmaxModel(QuadraticModel):
         return rows * (data.n_models - 1) or min(hessian_rows(data, budget), 1e300)
 
     def expand(self, theta: Floats, smoothing: Smoothing) -> PrimalSums:
-        self.state = theta
-        return self._objective.sums(theta, True)
+        if not isinstance(self.state, tuple):
+            self.state = self._data.new_state((len(theta) + 1) // 2), theta
+        (means, earlier), self.state = self.state, (self.state[0], theta)
+        return _primal(self._objective.total(means, theta, True, earlier))
 
     def _product(self, vector: Floats) -> Floats:
-        return self._objective.total(self.state, True, vector).gradient
+        return self._objective.total(self.state[0], vector).gradient
 
     def _curvatures(self, sums: PrimalSums) -> tuple[Floats, Floats, Floats]:
-        (n_classes, size), shift, data = self.state.shape, self._padded_shift, self._data
+        (n_classes, size), shift, data = self.state[1].shape, self._padded_shift, self._data
         chosen = np.tri(n_classes, k=-1) if self._is_whole else np.eye(n_classes)
-        pairs, at = np.argwhere(chosen * bool(self.rows)).copy(), (data.class_weights, self.state)
+        pairs = np.argwhere(chosen * bool(self.rows)).copy()
         limits = sums.hessian[pairs].min(axis=1) / (self.rows or 1)
-        blocks, first, own = data.total(_curvatures, at, shift, pairs, limits)
+        arguments = data.class_weights, shift, pairs, limits
+        blocks, first, own = data.total_with(self.state[0], _curvatures, *arguments)
         if data.is_sparse:
             rest = np.append(self._shift, 0.0)
             own = np.maximum(own + rest * (2 * first + rest * first[:, -1:]), 0.0)

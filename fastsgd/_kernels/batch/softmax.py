@@ -2,14 +2,19 @@
 
 Its slopes are u = p - e_y for the probabilities p. Any other probabilities q give dual variables
 u = q - e_y, with the tangent L(z, u) = u · z - Σ q log q.
+
+Newton's method keeps a float32 `state`: for each row, the logarithmic means m of p and of the q
+that its last step predicted. H = diag(m) - m mᵀ / Σ m is then a secant from q to p, and if they are
+equal the Hessian.
 """
 
 import math
 from typing import NamedTuple
 
-from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_rows
+from fastsgd._kernels.batch.matrices import Waiting, add_waiting_rows, sample_rows
 from fastsgd._kernels.batch.products import Block, Matrix, add_block_steps, block_scores, read_block
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, block_at, row_number
+from fastsgd._kernels.duality import logarithmic_mean
 from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.losses import logistic_terms
 from fastsgd._kernels.rows import add_magnitudes, prefetch_row
@@ -21,9 +26,10 @@ from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, minimum, where, width
 
 _FARTHEST = 200.0  # below the highest score; products of such probabilities are not subnormal
+_LEAST_SINGLE = 1e-37
 
 # Scratch space: tables about a block of rows. The first holds their weights, zeros and classes.
-_NOTES, _SCORES, _PROBABILITIES, _CHANGES, _SLOPES, _FACTORS, TABLES = range(7)
+_NOTES, _SCORES, _EARLIER, _PROBABILITIES, _SLOPES, _FACTORS, TABLES = range(7)
 _CLASSES = 2 * ROWS_AT_ONCE
 
 
@@ -54,10 +60,8 @@ def softmax(scores: Floats, n_classes: int, out: Floats, lanes: Real) -> Real:
 
 
 @inline
-def _read(
-    examples: Examples, selection: Selection, first: int, theta: Matrix, scratch: Scratch
-) -> Block:
-    """Note the weights, classes and scores of a block. Without weights, X is not read."""
+def _read(examples: Examples, selection: Selection, first: int, scratch: Scratch) -> Block:
+    """Note the weights and classes of a block."""
     rows, notes = examples.rows, scratch.tables[_NOTES]
     block = Block(block_at(selection, first), notes, scratch.lines)
     for at in range(ROWS_AT_ONCE):
@@ -66,31 +70,45 @@ def _read(
         notes[at], notes[_CLASSES + at] = weight, target
         if selection.row_numbers.size:
             prefetch_row(rows, row_number(selection, first + at))
-    if theta.weights.size:
-        read_block(rows, block, scratch.unit)
-        block_scores(rows, block, theta, scratch.tables[_SCORES])
     return block
 
 
 @inline
+def _predict(tables: Floats, at: int, state: AnyFloats, end: int) -> None:
+    """Slopes = probabilities + H · (scores - earlier scores), for a vector of rows."""
+    scores, earlier = tables[_SCORES][at:], tables[_EARLIER][at:]
+    zero = total = mean = column_run(0.0)
+    for k in range(0, end, ROWS_AT_ONCE):
+        total += load(state, k, zero)
+        mean += load(state, k, zero) * (load(scores, k, zero) - load(earlier, k, zero))
+    mean /= total + 1e-300
+    for k in range(0, end, ROWS_AT_ONCE):
+        change = load(state, k, zero) * (load(scores, k, zero) - load(earlier, k, zero) - mean)
+        store(tables[_SLOPES], at + k, load(tables[_PROBABILITIES], at + k, zero) + change)
+
+
+@inline
 def _slopes(
-    tables: Floats, at: int, n_classes: int, has_step: bool, has_duals: bool, is_dual: bool
+    tables: Floats, at: int, state: AnyFloats, n_classes: int, is_move: bool, is_dual: bool
 ) -> tuple[Real, Real]:
     """Leave c u in the table of slopes, for a vector of rows. Returns their losses and L."""
     scores, probabilities = tables[_SCORES][at:], tables[_PROBABILITIES][at:]
-    changes, slopes, factors = tables[_CHANGES][at:], tables[_SLOPES][at:], tables[_FACTORS][at:]
-    zero = mean = others = own_score = tangent = column_run(0.0)
-    own, end = ROWS_AT_ONCE * load(tables[_NOTES], _CLASSES + at, zero), n_classes * ROWS_AT_ONCE
-    normaliser = softmax(scores, n_classes, probabilities, zero)
-    for k in range(0, end * has_step, ROWS_AT_ONCE):
-        mean += load(probabilities, k, zero) * load(changes, k, zero)
+    slopes, factors, end = tables[_SLOPES][at:], tables[_FACTORS][at:], n_classes * ROWS_AT_ONCE
+    zero = normaliser = others = own_score = tangent = column_run(0.0)
+    own, is_product = ROWS_AT_ONCE * load(tables[_NOTES], _CLASSES + at, zero), False
+    if is_move:
+        softmax(tables[_EARLIER][at:], n_classes, probabilities, zero)
+    if state.size:
+        _predict(tables, at, state, end)
+        is_product = not is_move
+    if not is_product:
+        normaliser = softmax(scores, n_classes, probabilities, zero)
     for k in range(0, end, ROWS_AT_ONCE):
-        u = p = load(probabilities, k, zero)
-        if has_step:
-            u *= load(changes, k, zero) - mean
-        if is_dual:
-            u = maximum(load(slopes, k, zero) if has_duals else u + p, 0.0)
-            store(scores, k, load(scores, k, zero) + load(changes, k, zero))
+        u, p = load(slopes, k, zero), load(probabilities, k, zero)
+        if is_move and not is_dual:
+            mean = logarithmic_mean(p, minimum(u, 1.0) - p)
+            store(state, k, where(mean > _LEAST_SINGLE, mean, 0.0))
+        u = maximum(u, 0.0) if is_dual else u if is_product else p
         store(slopes, k, where(own != k, u, 0.0))
         others += load(slopes, k, zero)
         own_score += where(own != k, 0.0, load(scores, k, zero))
@@ -102,8 +120,6 @@ def _slopes(
             tangent += q * (load(scores, k, zero) - own_score - log(q + 1e-300))
             others += q
         tangent -= (1.0 - others) * log(maximum(1.0 - others, 1e-300))
-        if has_step:
-            normaliser = softmax(scores, n_classes, probabilities, zero)
     weight = load(tables[_NOTES], at, zero)
     for k in range(0, end, ROWS_AT_ONCE):
         store(slopes, k, weight * where(own != k, load(slopes, k, zero), -others))
@@ -114,33 +130,35 @@ def _slopes(
 def softmax_sums(
     examples: Examples,
     selection: Selection,
+    state: AnyFloats,
     scratch: Scratch,
-    theta: Matrix,
+    models: tuple[Matrix, Matrix],
     cap: float,
-    step: Matrix,
     duals: AnyFloats,
     factors: Floats,
-    gradient: Matrix,
-    flows: Floats,
-    magnitudes: Floats,
+    outputs: tuple[Matrix, Floats, Floats],
 ) -> tuple[float, float]:
-    """Sum c u x into `gradient`, for rows x of weight c. Returns the sums of the loss, up to each
+    """Sum c u x into a gradient, for rows x of weight c. Returns the sums of the loss, up to each
     row's `cap`, and of L.
 
-    u is the slope at `theta` or, given a `step`, its change along that. Given `factors` as well,
-    it is the slope that this predicts, or else the row's `duals`, made feasible and times the
-    factors; the loss is then that after the step.
+    u is the slope at the first model, and a `state` moves there from the second. Without a second,
+    u is H times the scores instead. Given `factors`, u is the slope that the state predicts, or
+    else the row's `duals`, made feasible and times the factors.
 
-    `flows` has a line for each class, with the sum of its rows' c u. `factors` have that shape.
+    The flows have a line for each class, with the sum of its rows' c u. `factors` have that shape.
     """
+    (theta, earlier), (gradient, flows, magnitudes) = models, outputs
     rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch.tables
-    notes, slopes, modes = tables[_NOTES], tables[_SLOPES], (step.weights.size > 0, duals.size > 0)
+    notes, slopes, is_move = tables[_NOTES], tables[_SLOPES], earlier.weights.size > 0
     losses = tangents = column_run(0.0)
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        block = _read(examples, selection, first, theta, scratch)
+        block = _read(examples, selection, first, scratch)
         count = block.selection.stop - first
-        if step.weights.size:
-            block_scores(rows, block, step, tables[_CHANGES])
+        if theta.weights.size:
+            read_block(rows, block, scratch.unit)
+            block_scores(rows, block, theta, tables[_SCORES])
+        if is_move:
+            block_scores(rows, block, earlier, tables[_EARLIER])
         for at in range(count if factors.size else 0):
             own = int(notes[_CLASSES + at]) * n_classes
             for k in range(n_classes):
@@ -148,12 +166,13 @@ def softmax_sums(
                 if duals.size:
                     store(slopes, k * ROWS_AT_ONCE + at, item(duals, (first + at) * n_classes + k))
         for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
-            loss, tangent = _slopes(tables, at, n_classes, modes[0], modes[1], factors.size > 0)
+            means = state[first * n_classes + at :]
+            loss, tangent = _slopes(tables, at, means, n_classes, is_move, factors.size > 0)
             losses += load(notes, at, loss) * minimum(loss, cap)
             tangents += load(notes, at, loss) * tangent
         if gradient.intercepts.size:
             add_block_steps(rows, block, slopes, gradient, 1)
-        for at in range(count if flows.size else 0):
+        for at in range(count if is_move or factors.size else 0):
             own = int(notes[_CLASSES + at])
             for k in range(n_classes):
                 entry = own * n_classes + k
@@ -168,35 +187,34 @@ def softmax_sums(
 def softmax_curvatures(
     examples: Examples,
     selection: Selection,
+    state: AnyFloats,
     scratch: Scratch,
-    theta: Matrix,
     shift: Floats,
     pairs: Indices,
     limits: Floats,
-    waiting: Floats,
-    hessians: Floats,
+    sums: Waiting,
     moments: tuple[Matrix, Matrix],
 ) -> None:
-    """For each of the `pairs` of classes j and k, sample Σ c p_j p_k a aᵀ, or for a class with
-    itself Σ h a aᵀ, where h = c p (1 - p) and a = [row, 0] + shift. The `moments` sum h a and h a²;
-    for these a sparse row is not shifted."""
-    rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch.tables
-    weights, p, own, shares = tables[_NOTES], tables[_SCORES], tables[_SLOPES], tables[_CHANGES]
+    """For each of the `pairs` of classes j and k, sample Σ c |H_jk| a aᵀ for a = [row, 0] + shift.
+    The `moments` sum c H_kk a and c H_kk a²; for these a sparse row is not shifted."""
+    rows, tables, (waiting, hessians) = examples.rows, scratch.tables, sums
+    end, zero = moments[0].intercepts.size * ROWS_AT_ONCE, column_run(0.0)
+    scaled, own, shares = tables[_SCORES], tables[_SLOPES], tables[_FACTORS]
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        block = _read(examples, selection, first, theta, scratch)
+        block, m = _read(examples, selection, first, scratch), state[first * end // ROWS_AT_ONCE :]
         for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
-            softmax(p[at:], n_classes, p[at:], column_run(0.0))
+            total = zero
+            for k in range(at, end, ROWS_AT_ONCE):
+                total += load(m, k, zero)
+            for k in range(at, end, ROWS_AT_ONCE):
+                store(scaled, k, load(block.weights, at, zero) / total * load(m, k, zero))
+                store(own, k, load(scaled, k, zero) * (total - load(m, k, zero)))
         for pair in range(len(pairs)):
             j, k = pairs[pair, 0] * ROWS_AT_ONCE, pairs[pair, 1] * ROWS_AT_ONCE
             for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
-                q = load(p, k + at, column_run(0.0))
-                other = 1.0 - q if j == k else load(p, j + at, q)
-                store(shares, at, load(weights, at, q) * q * other)
-            sums = waiting[pair], hessians[pair]
-            sample_rows(rows, block.selection, shares, limits[pair], shift, sums)
-        for at in range(0, n_classes * ROWS_AT_ONCE, COLUMNS_AT_ONCE):
-            q = load(p, at, column_run(0.0))
-            store(own, at, load(weights, at % ROWS_AT_ONCE, q) * q * (1.0 - q))
+                store(shares, at, load(scaled, j + at, zero) * load(m, k + at, zero))
+            line, outputs = own[k:] if j == k else shares, (waiting[pair], hessians[pair])
+            sample_rows(rows, block.selection, line, limits[pair], shift, outputs)
         read_block(rows, block, shift)
         add_block_steps(rows, block, own, moments[0], 1)
         add_block_steps(rows, block, own, moments[1], 2)
