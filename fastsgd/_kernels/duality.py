@@ -15,6 +15,7 @@ from fastsgd._simd.types import Real
 from fastsgd._simd.vectors import clip, filled, maximum, minimum, sqrt, where
 
 _TINY, _NEGLIGIBLE = 1e-300, 1e-9
+_NEAR = 0.1
 
 
 class RowLoss(NamedTuple):
@@ -111,16 +112,14 @@ def secant_curvature(
 def logarithmic_mean(value: Real, change: Real) -> Real:
     """About (b - a) / (log b - log a) for a = value and b = a + change (Carlson, 1972). It is the
     slope of a secant of exp, and unlike the true mean it stays positive as b reaches zero."""
-    other = maximum(value + change, 0.0)
+    other = maximum(value + change - clip(change, -_NEAR * value, _NEAR * value), 0.0)
     return (value + other + 4.0 * sqrt(value * other)) * (1 / 6)
 
 
 @inline
-def smooth_secant(loss: RowLoss, slope: Real, curvature: Real, change: Real) -> Real:
+def logistic_secant(slope: Real, curvature: Real, change: Real) -> Real:
     """`secant_curvature` for a dual variable that is a `change` from the slope. Where the loss
     flattens out, it makes one step of what Newton's method would take many for."""
-    if loss.code != LOG_LOSS:
-        return logarithmic_mean(curvature, max(3.0 - 2.0 * loss.parameter, -1.0) * change)
     miss, hit = abs(slope), curvature / maximum(abs(slope), curvature)
     change = clip(where(slope > 0.0, change, -change), -miss, hit)
     miss, hit = logarithmic_mean(miss, change), logarithmic_mean(hit, -change)

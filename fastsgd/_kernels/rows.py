@@ -7,7 +7,7 @@ from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, usually, width
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, rolled, usually, width
 
 _PREFETCH_BYTES, FARTHEST_PREFETCH = 4096, 48
 _SHORT_ROW = 24  # entries
@@ -71,9 +71,8 @@ def prefetch_distance(rows: Rows) -> int:
 
 @inline
 def prefetch_range(array: AnyFloats | Indices, first: int, end: int) -> None:
-    while first < end:
-        prefetch(array, first)
-        first = opaque(first + (8 if array.itemsize == 8 else 16))
+    for at in rolled(first, end, 8 if array.itemsize == 8 else 16):
+        prefetch(array, at)
     prefetch(array, end - 1)
 
 
@@ -159,11 +158,9 @@ def _dense_add(rows: DenseRows, row: int, factor: float, is_signed: bool, sums: 
 
 
 def _sparse_add(rows: SparseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:
-    entry, end = extent(rows, row)
-    while entry < end:
+    for entry in rolled(*extent(rows, row), 1):
         column, x = item(rows.columns, entry), item(rows.values, entry)
         store(sums, column, item(sums, column) + factor * (x if is_signed else abs(x)))
-        entry = opaque(entry + 1)
 
 
 _add = by_layout(_dense_add, _sparse_add)

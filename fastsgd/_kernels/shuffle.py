@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastsgd._kernels.sgd.state import Pass
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import call_for_uint32, item
-from fastsgd._simd.vectors import opaque
+from fastsgd._simd.vectors import rolled
 
 RowNumbers = NDArray[np.uint32]
 
@@ -61,13 +61,11 @@ def epoch_order(orders: Orders, n_rows: int, state: Pass) -> tuple[int, int]:
         return state.epoch * n_rows % numbers.size, n_rows
     _permute(numbers, n_rows, seed)
     if state.epoch > 0 and seed != IN_ORDER:
-        first, permutation = HEADER + n_rows, numbers[HEADER:]
-        order, position = numbers[first:], n_rows if state.position else 0
+        first, permutation, order = HEADER + n_rows, numbers[HEADER:], numbers[HEADER + n_rows :]
         previous = permutation if state.epoch == 1 else order
         # Powers of a permutation commute, so order[permutation] can be taken in place, as this.
-        while position < n_rows:
+        for position in rolled(0, 0 if state.position else n_rows, 1):
             order[np.uint64(position)] = item(permutation, item(previous, position))
-            position = opaque(position + 1)
     if not held_out.size:
         return first, n_rows
     visits = numbers[HEADER + 2 * n_rows :]

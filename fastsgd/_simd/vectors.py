@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastsgd._simd.jit import inline
@@ -216,14 +217,42 @@ def usually(typing: Any, condition: Any) -> Any:
     return _expected(condition, True)
 
 
+def _hidden(builder: Any, index: Any) -> Any:
+    return builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", [index], side_effect=False)
+
+
 @intrinsic
 def opaque(typing: Any, index: Any) -> Any:
     """An index that LLVM cannot see through, which keeps it from unrolling the index's loop."""
+    return types.int64(types.int64), lambda _, builder, __, values: _hidden(builder, values[0])
+
+
+class _Rolled(types.SimpleIteratorType):
+    """It points to the last index, the stop and the step."""
+
+
+register_model(_Rolled)(models.OpaqueModel)
+
+
+@intrinsic
+def rolled(typing: Any, start: Any, stop: Any, step: Any) -> Any:
+    """`range`, with an `opaque` index and a positive step."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", values, side_effect=False)
+        fields = cgutils.pack_array(builder, [builder.sub(values[0], values[2]), *values[1:]])
+        return builder.bitcast(cgutils.alloca_once_value(builder, fields), cgutils.voidptr_t)
 
-    return types.int64(types.int64), generate
+    return _Rolled("rolled", types.int64)(*[types.int64] * 3), generate
+
+
+@lower_builtin("iternext", _Rolled)
+@iternext_impl(RefType.UNTRACKED)
+def _advance(context: Any, builder: Any, signature: Any, values: Any, result: Any) -> None:
+    pointer = builder.bitcast(values[0], INT64.as_pointer())
+    last, stop, step = (builder.load(builder.gep(pointer, [INT64(k)])) for k in range(3))
+    builder.store(index := _hidden(builder, builder.add(last, step)), pointer)
+    result.set_valid(builder.icmp_signed("<", index, stop))
+    result.yield_(index)
 
 
 @intrinsic

@@ -97,6 +97,7 @@ class Newton:
         """Whether one more step is needed to finish the job, if that squares the decrement."""
         certificate = self._certificate
         enough = abs(self._value) * math.sqrt(_FINISH * certificate.tol / self._n_rows)
+        enough = max(enough, certificate.allowed_gap(0.0))  # separable classes leave no objective
         return not (certificate.mu or certificate.slack) and enough < decrement < previous
 
     def _search(self, step: Floats, decrement: float, length: float, mu: float) -> bool:

@@ -11,7 +11,7 @@ from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run, wide_run
 from fastsgd._simd.types import Floats
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, opaque, width
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, rolled, width
 
 _ZEROS_EVERY, _PATIENCE, _LONGEST_STRIDE = 4, 20, 1.6  # sweeps, and a multiple of the best step
 Terms, Pair = tuple[Floats, ...], tuple[int, int]
@@ -29,14 +29,14 @@ def add_tile(
     `strides` are those of `left`, and `shape` is that of `right`."""
     (down, along), (count, side), (i, j) = strides, shape, at
     a = b = c = d = wide_run(0.0)
-    line, entry, corner = 0, i * down, i * side + j
-    while line < count * side:
-        x = load(right, line + j, a)
+    entry, corner = i * down, i * side + j
+    for line in rolled(j, j + count * side, side):
+        x = load(right, line, a)
         a += item(left, entry) * x
         b += item(left, entry + down) * x
         c += item(left, entry + 2 * down) * x
         d += item(left, entry + 3 * down) * x
-        line, entry = opaque(line + side), entry + along
+        entry += along
     store(matrix, corner, load(matrix, corner, a) + sign * a)
     store(matrix, corner + side, load(matrix, corner + side, a) + sign * b)
     store(matrix, corner + 2 * side, load(matrix, corner + 2 * side, a) + sign * c)
@@ -56,15 +56,14 @@ def _add_outer_products(
 @inline
 def copy_row(rows: Rows, row: int, factor: float, shift: Floats, lines: Floats, line: int) -> None:
     """One of the `lines` becomes factor · (row + shift). All are padded."""
-    (first, end), at, run = extent(rows, row), 0, column_run(0.0)
-    while at < shift.size:
+    (first, end), run = extent(rows, row), column_run(0.0)
+    for at in rolled(0, shift.size, COLUMNS_AT_ONCE):
         x = load(shift, at, run)
         if is_dense(rows) and first + at + COLUMNS_AT_ONCE <= end:
             x += load(rows.values, first + at, run)
         elif is_dense(rows) and first + at < end:
             x += load_up_to(rows.values, first + at, end - first - at, run)
         store(lines, line * shift.size + at, factor * x)
-        at = opaque(at + COLUMNS_AT_ONCE)
     if not is_dense(rows):
         add_row(rows, row, factor, lines[line * shift.size :])
 
@@ -180,13 +179,11 @@ def times_vector(matrix: Floats, size: int, vector: Floats, product: Floats) -> 
     side, total = padded(size), wide_run(0.0)
     for j in range(0, side, width(total)):
         a = b = c = d = wide_run(0.0)  # four sums, so that the additions overlap
-        i = 0
-        while i < size:
+        for i in rolled(0, size, 4):
             a += item(vector, i) * load(matrix, i * side + j, a)
             b += item(vector, i + 1) * load(matrix, (i + 1) * side + j, a)
             c += item(vector, i + 2) * load(matrix, (i + 2) * side + j, a)
             d += item(vector, i + 3) * load(matrix, (i + 3) * side + j, a)
-            i = opaque(i + 4)
         store(product, j, (a + b) + (c + d))
         total += load(product, j, a) * load(vector, j, a)
     return max(collapse(total, 0.0), 0.0)
@@ -197,10 +194,9 @@ def subtract_outer_product(matrix: Floats, size: int, factor: float, vector: Flo
     """In both triangles, which stay exactly equal."""
     side, root = padded(size), math.sqrt(factor)
     for j in range(0, side, width(wide_run(0.0))):
-        x, i = root * load(vector, j, wide_run(0.0)), 0
-        while i < size:
+        x = root * load(vector, j, wide_run(0.0))
+        for i in rolled(0, size, 1):
             store(matrix, i * side + j, load(matrix, i * side + j, x) - root * item(vector, i) * x)
-            i = opaque(i + 1)
 
 
 @kernel
@@ -218,13 +214,12 @@ def relax(
     for step in range(changes.size):
         times_vector(matrix, vector.size, vector, moves)
         # The change is a product of small terms, never a difference of two large losses.
-        terms, at = column_run(0.0), 0
-        while at < vector.size:
+        terms = column_run(0.0)
+        for at in rolled(0, vector.size, COLUMNS_AT_ONCE):
             old, move = load(vector, at, terms), rate * load(moves, at, terms)
             terms -= (move if is_residual else rate * old) * (2.0 * old - move)
             store(total, at, load(total, at, terms) + old)
             store(vector, at, old - move)
-            at = opaque(at + COLUMNS_AT_ONCE)
         changes[step] = change = collapse(terms, 0.0)
         if abs(change) < tol or not math.isfinite(change):
             return step + 1

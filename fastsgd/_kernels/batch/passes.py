@@ -9,12 +9,13 @@ from fastsgd._kernels import duality
 from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_rows
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, block_at, row_number
 from fastsgd._kernels.examples import Examples, target_and_weight
+from fastsgd._kernels.losses import LOG_LOSS
 from fastsgd._kernels.rows import add_magnitudes, add_row, dot, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, filled, maximum, minimum, opaque, where
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, filled, maximum, minimum, rolled, where
 
 ROUNDING = 1e-12  # of the sum of its terms' magnitudes, for a sum over rows
 
@@ -80,8 +81,8 @@ def primal_sums(
     weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
     rows, size, waiting = examples.rows, state.size // 3, scratch[SCRATCH:]
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        count, at = _read(examples, selection, first, theta, scratch), 0
-        while at < count:
+        count = _read(examples, selection, first, theta, scratch)
+        for at in rolled(0, count, COLUMNS_AT_ONCE):
             target, weight, score = _noted(scratch, at)
             exact, slope, curvature = duality.exact_terms(loss, target, score)
             value = previous_value = tangent = exact
@@ -96,8 +97,8 @@ def primal_sums(
                     curvature = duality.secant_curvature(
                         loss, target, score, mu, slope, dual, damping
                     )
-                elif anywhere(old_curvature > 0.0):
-                    curvature = duality.smooth_secant(loss, slope, curvature, dual - slope)
+                elif loss.code == LOG_LOSS and anywhere(old_curvature > 0.0):
+                    curvature = duality.logistic_secant(slope, curvature, dual - slope)
                 store(state, first + at, score)
                 store(state, size + first + at, slope)
                 store(state, 2 * size + first + at, curvature)
@@ -112,7 +113,6 @@ def primal_sums(
             slopes += weight * slope
             squared_slopes += weight * slope * slope
             curvatures += weight * curvature
-            at = opaque(at + COLUMNS_AT_ONCE)
 
         for at in range(count if gradient.size else 0):
             if item(scratch, _SLOPES + at) != 0.0:
@@ -144,8 +144,8 @@ def dual_sums(
     """
     losses = slopes = tangents = positives = negatives = column_run(0.0)
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        count, at = _read(examples, selection, first, step, scratch), 0
-        while at < count:
+        count = _read(examples, selection, first, step, scratch)
+        for at in rolled(0, count, COLUMNS_AT_ONCE):
             target, weight, change = _noted(scratch, at)
             score, slope, curvature = _stored(state, first + at)
             score += change
@@ -164,7 +164,6 @@ def dual_sums(
             tangents += weight * tangent
             positives += weight * maximum(dual, 0.0)
             negatives -= weight * minimum(dual, 0.0)
-            at = opaque(at + COLUMNS_AT_ONCE)
         for at in range(count if step.size > 1 else 0):
             row, factor = row_number(selection, first + at), item(scratch, _SLOPES + at)
             if factor != 0.0:

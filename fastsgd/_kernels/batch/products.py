@@ -13,7 +13,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, register, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, wide_run
 from fastsgd._simd.types import AnyFloats, Floats
-from fastsgd._simd.vectors import anywhere, opaque, width
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, rolled, width
 
 
 class Matrix(NamedTuple):
@@ -26,8 +26,8 @@ class Matrix(NamedTuple):
 def _read_dense(
     rows: DenseRows, row: int, ahead: int, shift: Floats, scales: Floats, line: AnyFloats
 ) -> float:
-    squares, at = column_run(0.0), 0
-    while at < rows.n_columns:
+    squares = column_run(0.0)
+    for at in rolled(0, rows.n_columns, COLUMNS_AT_ONCE):
         prefetch(rows.values, ahead * rows.n_columns + at)
         x = load_up_to(rows.values, row * rows.n_columns + at, rows.n_columns - at, squares)
         if shift.size:
@@ -35,7 +35,7 @@ def _read_dense(
         if scales.size:
             x *= load_up_to(scales, at, rows.n_columns - at, x)
         store(line, at, x)
-        squares, at = squares + x * x, opaque(at + width(x))
+        squares += x * x
     return collapse(squares, 0.0)
 
 
@@ -64,14 +64,13 @@ def _dense_scores(rows: DenseRows, row: int, line: AnyFloats, matrix: Matrix, ou
     (weights, intercepts), size = matrix, line.size
     for k in range(0, intercepts.size, 4):
         a = b = c = d = register(line)
-        left, at = intercepts.size - k, 0
-        while at < rows.n_columns:
+        left = intercepts.size - k
+        for at in rolled(0, rows.n_columns, width(a)):
             x = load(line, at, a)
             a += x * load(weights, k * size + at, x)
             b += x * load(weights, (k + min(1, left - 1)) * size + at, x)
             c += x * load(weights, (k + min(2, left - 1)) * size + at, x)
             d += x * load(weights, (k + min(3, left - 1)) * size + at, x)
-            at = opaque(at + width(x))
         sums = collapse_four(a, b, c, d)
         store(out, k, sums + load_up_to(intercepts, k, left, sums))
 
@@ -82,11 +81,10 @@ def _sparse_scores(rows: SparseRows, row: int, _: AnyFloats, matrix: Matrix, out
         store(out, 0, column_run(0.0) + (layout.dot(rows, row, row, weights, 0.0) + intercepts[0]))
         return
     for k in range(0, intercepts.size, width(run)):
-        total, entry = load_up_to(intercepts, k, intercepts.size - k, run), first
-        while entry < end:
+        total = load_up_to(intercepts, k, intercepts.size - k, run)
+        for entry in rolled(first, end, 1):
             at = item(rows.columns, entry) * intercepts.size + k
             total += item(rows.values, entry) * load_up_to(weights, at, intercepts.size - k, run)
-            entry = opaque(entry + 1)
         store(out, k, total)
 
 
@@ -96,11 +94,10 @@ row_scores = by_layout(_dense_scores, _sparse_scores)
 
 def _dense_steps(rows: DenseRows, row: int, line: AnyFloats, steps: Floats, matrix: Matrix) -> None:
     for k in range(matrix.intercepts.size):
-        step, own, at = item(steps, k), matrix.weights[k * line.size :], 0
-        while at < rows.n_columns and step != 0.0:
+        step, own = item(steps, k), matrix.weights[k * line.size :]
+        for at in rolled(0, rows.n_columns if step else 0, width(register(line))):
             x = load(line, at, register(line))
             store(own, at, load(own, at, x) + step * x)
-            at = opaque(at + width(x))
 
 
 def _sparse_steps(
@@ -112,11 +109,9 @@ def _sparse_steps(
         return
     for k in range(0, intercepts.size, width(run)):
         step = load_up_to(steps, k, intercepts.size - k, run)
-        entry = first if anywhere(step != 0.0) else end
-        while entry < end:
+        for entry in rolled(first if anywhere(step != 0.0) else end, end, 1):
             at, x = item(rows.columns, entry) * intercepts.size + k, item(rows.values, entry)
             store(weights, at, load(weights, at, run) + (x * x if power == 2 else x) * step)
-            entry = opaque(entry + 1)
 
 
 # Add each model's step times the row that was read to weights that have a vector to spare.

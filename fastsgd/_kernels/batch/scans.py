@@ -12,7 +12,7 @@ from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import column_run
 from fastsgd._simd.types import AnyFloats, Floats, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, maximum, opaque, where
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, maximum, rolled, where
 
 ROWS_AT_ONCE = 32
 """Losses are taken for so many rows at a time, so that they can be taken in vectors."""
@@ -77,12 +77,11 @@ def _add_deviation(sums: Floats, column: int, x: Real, weight: float) -> None:
 
 
 def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Floats) -> None:
-    column, first = 0, row * rows.n_columns
-    while column < rows.n_columns:
+    first = row * rows.n_columns
+    for column in rolled(0, rows.n_columns, COLUMNS_AT_ONCE):
         prefetch(rows.values, ahead * rows.n_columns + column)
         x = load_up_to(rows.values, first + column, rows.n_columns - column, column_run(0.0))
         _add_deviation(sums, column, x, weight)
-        column = opaque(column + COLUMNS_AT_ONCE)
 
 
 def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Floats) -> None:
@@ -119,13 +118,11 @@ def column_moments(
                 layout.add_row(rows, row, 1.0, sums)
             total += weight
             _add_deviations(rows, row, ahead, weight, sums)
-    at = 0
-    while at < size and total != 0.0:
+    for at in rolled(0, size if total else 0, COLUMNS_AT_ONCE):
         origin = load(sums, at, column_run(0.0))
         unstored = 0.0 * origin if is_dense(rows) else total - load(sums, 3 * size + at, origin)
         shift = (load(sums, size + at, origin) - unstored * origin) / total
         squares = (load(sums, 2 * size + at, origin) + unstored * origin * origin) / total
         store(sums, size + at, origin + shift)
         store(sums, 2 * size + at, maximum(squares - shift * shift, 0.0))
-        at = opaque(at + COLUMNS_AT_ONCE)
     return total

@@ -23,7 +23,7 @@ from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run, highest, ramp
 from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, minimum, where, width
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, minimum, rolled, where, width
 
 _FARTHEST = 200.0  # below the highest score; products of such probabilities are not subnormal
 _LEAST_SINGLE = 1e-37
@@ -47,14 +47,14 @@ def softmax(scores: Floats, n_classes: int, out: Floats, lanes: Real) -> Real:
     run, stride = column_run(lanes), ROWS_AT_ONCE if width(lanes) > 1 else 1
     total = filled(run, lanes)
     tops = total - math.inf
-    for k in range(0, n_classes, width(run)):
+    for k in rolled(0, n_classes, width(run)):
         tops = where(ramp(run) < n_classes - k, maximum(load(scores, k * stride, tops), tops), tops)
     top = highest(tops, lanes)
-    for k in range(0, n_classes, width(run)):
+    for k in rolled(0, n_classes, width(run)):
         odds = exp(maximum(load(scores, k * stride, total) - top, -_FARTHEST))
         store(out, k * stride, where(ramp(run) < n_classes - k, odds, 0.0))
         total += load(out, k * stride, total)
-    for k in range(0, n_classes, width(run)):
+    for k in rolled(0, n_classes, width(run)):
         store(out, k * stride, load(out, k * stride, total) * (1.0 / collapse(total, lanes)))
     return top + log(collapse(total, lanes))
 
@@ -78,11 +78,11 @@ def _predict(tables: Floats, at: int, state: AnyFloats, end: int) -> None:
     """Slopes = probabilities + H · (scores - earlier scores), for a vector of rows."""
     scores, earlier = tables[_SCORES][at:], tables[_EARLIER][at:]
     zero = total = mean = column_run(0.0)
-    for k in range(0, end, ROWS_AT_ONCE):
+    for k in rolled(0, end, ROWS_AT_ONCE):
         total += load(state, k, zero)
         mean += load(state, k, zero) * (load(scores, k, zero) - load(earlier, k, zero))
     mean /= total + 1e-300
-    for k in range(0, end, ROWS_AT_ONCE):
+    for k in rolled(0, end, ROWS_AT_ONCE):
         change = load(state, k, zero) * (load(scores, k, zero) - load(earlier, k, zero) - mean)
         store(tables[_SLOPES], at + k, load(tables[_PROBABILITIES], at + k, zero) + change)
 
@@ -103,7 +103,7 @@ def _slopes(
         is_product = not is_move
     if not is_product:
         normaliser = softmax(scores, n_classes, probabilities, zero)
-    for k in range(0, end, ROWS_AT_ONCE):
+    for k in rolled(0, end, ROWS_AT_ONCE):
         u, p = load(slopes, k, zero), load(probabilities, k, zero)
         if is_move and not is_dual:
             mean = logarithmic_mean(p, minimum(u, 1.0) - p)
@@ -114,14 +114,14 @@ def _slopes(
         own_score += where(own != k, 0.0, load(scores, k, zero))
     if is_dual:
         scale, others = 1.0 / maximum(others, 1.0), zero
-        for k in range(0, end, ROWS_AT_ONCE):
+        for k in rolled(0, end, ROWS_AT_ONCE):
             q = scale * load(factors, k, zero) * load(slopes, k, zero)
             store(slopes, k, q)
             tangent += q * (load(scores, k, zero) - own_score - log(q + 1e-300))
             others += q
         tangent -= (1.0 - others) * log(maximum(1.0 - others, 1e-300))
     weight = load(tables[_NOTES], at, zero)
-    for k in range(0, end, ROWS_AT_ONCE):
+    for k in rolled(0, end, ROWS_AT_ONCE):
         store(slopes, k, weight * where(own != k, load(slopes, k, zero), -others))
     return normaliser - own_score, tangent
 
@@ -161,11 +161,11 @@ def softmax_sums(
             block_scores(rows, block, earlier, tables[_EARLIER])
         for at in range(count if factors.size else 0):
             own = int(notes[_CLASSES + at]) * n_classes
-            for k in range(n_classes):
+            for k in rolled(0, n_classes, 1):
                 store(tables[_FACTORS], k * ROWS_AT_ONCE + at, item(factors, own + k))
                 if duals.size:
                     store(slopes, k * ROWS_AT_ONCE + at, item(duals, (first + at) * n_classes + k))
-        for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
+        for at in rolled(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
             means = state[first * n_classes + at :]
             loss, tangent = _slopes(tables, at, means, n_classes, is_move, factors.size > 0)
             losses += load(notes, at, loss) * minimum(loss, cap)
@@ -174,7 +174,7 @@ def softmax_sums(
             add_block_steps(rows, block, slopes, gradient, 1)
         for at in range(count if is_move or factors.size else 0):
             own = int(notes[_CLASSES + at])
-            for k in range(n_classes):
+            for k in rolled(0, n_classes, 1):
                 entry = own * n_classes + k
                 store(flows, entry, item(flows, entry) + item(slopes, k * ROWS_AT_ONCE + at))
             if factors.size and gradient.intercepts.size:
@@ -202,16 +202,16 @@ def softmax_curvatures(
     scaled, own, shares = tables[_SCORES], tables[_SLOPES], tables[_FACTORS]
     for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
         block, m = _read(examples, selection, first, scratch), state[first * end // ROWS_AT_ONCE :]
-        for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
+        for at in rolled(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
             total = zero
-            for k in range(at, end, ROWS_AT_ONCE):
+            for k in rolled(at, end, ROWS_AT_ONCE):
                 total += load(m, k, zero)
-            for k in range(at, end, ROWS_AT_ONCE):
+            for k in rolled(at, end, ROWS_AT_ONCE):
                 store(scaled, k, load(block.weights, at, zero) / total * load(m, k, zero))
                 store(own, k, load(scaled, k, zero) * (total - load(m, k, zero)))
         for pair in range(len(pairs)):
             j, k = pairs[pair, 0] * ROWS_AT_ONCE, pairs[pair, 1] * ROWS_AT_ONCE
-            for at in range(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
+            for at in rolled(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
                 store(shares, at, load(scaled, j + at, zero) * load(m, k + at, zero))
             line, outputs = own[k:] if j == k else shares, (waiting[pair], hessians[pair])
             sample_rows(rows, block.selection, line, limits[pair], shift, outputs)
@@ -228,7 +228,7 @@ def fill_probabilities(is_joint: bool, scores: Floats, n_classes: int, out: Floa
     vector and a padded line to spare."""
     logs = out[scores.size + COLUMNS_AT_ONCE :]
     for first in range(0, scores.size, n_classes):
-        for k in range(0, n_classes, COLUMNS_AT_ONCE):
+        for k in rolled(0, n_classes, COLUMNS_AT_ONCE):
             z = load_up_to(scores, first + k, n_classes - k, column_run(0.0))
             store(logs, k, z if is_joint else -logistic_terms(filled(z, 1.0), z)[0])
         softmax(logs, n_classes, out[first:], 0.0)

@@ -37,7 +37,7 @@ from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, store
 from fastsgd._simd.runs import collapse
 from fastsgd._simd.types import AnyFloats, Floats, Record, Records
-from fastsgd._simd.vectors import clip, opaque, rarely, usually, width
+from fastsgd._simd.vectors import clip, rarely, rolled, usually, width
 
 LARGEST_SQUARES = 1e300  # of a chunk's values, in all
 _GAIN = 1.3  # times 1 / t; above 1, early mistakes are forgotten
@@ -170,14 +170,13 @@ def _centre_models(rows: Rows, online: Online, sign: float) -> None:
 def _multiply(rows: Rows, row: int, online: Online) -> None:
     """x times each model's weights, and times its trend."""
     for k in range(online.per_model.size):
-        (coef,), (first, end), at = _weights_of(rows, online, k), extent(rows, row), 0
+        (coef,), (first, end) = _weights_of(rows, online, k), extent(rows, row)
         product = along_trend = cell_run(rows)
-        while at < end - first:
+        for at in rolled(0, end - first, width(product)):
             x = load(online.p.deviation, at, product)
             product += x * load(coef, column_at(rows, first, at), x)
             if is_dense(rows):
                 along_trend += x * load(online.trends[k], at, x)
-            at = opaque(at + width(x))
         own = online.per_model[k]
         own.product, own.along_trend = collapse(product, 0.0), collapse(along_trend, 0.0)
 
@@ -416,14 +415,13 @@ def _sampled(curvature: float, leverage: float, shared: Record) -> float:
 def _move(
     rows: Rows, row: int, online: Online, k: int, step: float, growth: float, gain: float
 ) -> None:
-    (first, end), (coef,), at = extent(rows, row), _weights_of(rows, online, k), 0
+    (first, end), (coef,) = extent(rows, row), _weights_of(rows, online, k)
     trend, kept, run = online.trends[k], max(1.0 - gain, 0.0), cell_run(rows)
-    while at < end - first:
+    for at in rolled(0, end - first, width(run)):
         column, change = column_at(rows, first, at), step * load(online.p.direction, at, run)
         store(coef, column, (1.0 + growth) * load(coef, column, run) + change)
         if is_dense(rows):
             store(trend, at, kept * load(trend, at, run) + change)
-        at = opaque(at + width(run))
 
 
 @inline
@@ -438,9 +436,8 @@ def _penalise(rows: Rows, row: int, online: Online, k: int, length: float, gain:
         step = -item(coef, charged) / (max(1.0 / charge, 1e-150) + item(along, charged))
         add_row(DenseRows(along, 1, rows.n_columns), 0, step, coef)
         return
-    at, elapsed = 0, 1.0
-    while at < end - first:
-        column = column_at(rows, first, at)
+    for at in rolled(0, end - first, width(run)):
+        column, elapsed = column_at(rows, first, at), 1.0
         weights = load(coef, column, run)
         size = clip(length * load(p.diagonal, column, run), 0.0, 1e300)
         if not is_dense(rows):
@@ -454,4 +451,3 @@ def _penalise(rows: Rows, row: int, online: Online, k: int, length: float, gain:
             store(online.debts[k], column, debt)
             weights -= debt
         store(coef, column, weights / (1.0 + settings.l2 * elapsed * size))
-        at = opaque(at + width(run))

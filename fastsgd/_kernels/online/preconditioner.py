@@ -16,7 +16,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse
 from fastsgd._simd.types import Floats
-from fastsgd._simd.vectors import maximum, minimum, opaque, where, width
+from fastsgd._simd.vectors import maximum, minimum, rolled, where, width
 
 WIDENING = 4.0
 """The most by which one value widens a range."""
@@ -43,8 +43,8 @@ column_at = by_layout(
 @inline
 def precondition(rows: Rows, row: int, p: Preconditioner) -> tuple[bool, float]:
     """Find x and P x. Returns whether `widen` has anything to do, and the leverage, x · P x."""
-    (first, end), excess, leverage, at = extent(rows, row), cell_run(rows), cell_run(rows), 0
-    while at < end - first:
+    (first, end), excess, leverage = extent(rows, row), cell_run(rows), cell_run(rows)
+    for at in rolled(0, end - first, width(excess)):
         x = load_up_to(rows.values, first + at, end - first - at, excess)
         column = column_at(rows, first, at)
         entry = load(p.diagonal, column, x)
@@ -56,7 +56,6 @@ def precondition(rows: Rows, row: int, p: Preconditioner) -> tuple[bool, float]:
         store(p.direction, at, entry * x)
         excess = maximum(excess, abs(x) - load(p.ranges, column, x))
         leverage += entry * x * x
-        at = opaque(at + width(x))
     is_wider = collapse(excess, 0.0) > 0.0
     if p.inverse.size:
         return is_wider, times_vector(p.inverse, rows.n_columns, p.deviation, p.direction)
@@ -95,8 +94,8 @@ def add_to_sums(
     and stays above the second.
     """
     (leverage, curvature, share), (turning_point, lowest_rate) = figures, decays
-    (first, end), run, at = extent(rows, row), cell_run(rows), 0
-    while at < end - first:
+    (first, end), run = extent(rows, row), cell_run(rows)
+    for at in rolled(0, end - first, width(run)):
         column, x = column_at(rows, first, at), load(p.deviation, at, run)
         entry, size = load(p.diagonal, column, x), load(p.ranges, column, x)
         rate = entry * size * size
@@ -104,7 +103,6 @@ def add_to_sums(
         store(p.diagonal, column, where(rate > lowest_rate, entry / growth, entry))
         if is_dense(rows):
             store(p.centre, at, load(p.centre, at, x) + share * x)
-        at = opaque(at + width(x))
     if p.inverse.size:  # the Sherman-Morrison formula
         factor = _KEPT_DEFINITE * curvature / (1.0 + curvature * leverage)
         subtract_outer_product(p.inverse, rows.n_columns, factor, p.direction)

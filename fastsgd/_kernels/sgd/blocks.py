@@ -18,7 +18,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import add, get, item, load, put, store
 from fastsgd._simd.runs import collapse, column_run, last, ramp, running_sum, shifted
 from fastsgd._simd.types import Real
-from fastsgd._simd.vectors import anywhere, filled, maximum, opaque, rarely, where, width
+from fastsgd._simd.vectors import anywhere, filled, maximum, opaque, rarely, rolled, where, width
 
 _SMALLEST_SCALE, _CACHED_ROWS = 1e-6, 2**15
 _FADING = RECENT ** np.arange(block_rows(1), -8.0, -1)
@@ -28,7 +28,7 @@ _FADING = RECENT ** np.arange(block_rows(1), -8.0, -1)
 def read_block(
     examples: Examples, order: RowNumbers, count: int, state: Pass, block: Block
 ) -> None:
-    rows, lanes, at = examples.rows, filled(get(state.scale), 0.0), 0
+    rows, lanes = examples.rows, filled(get(state.scale), 0.0)
     block.loss, block.rule = int(item(state.loss, 0)), int(item(state.rule, 0))
     block.distance, block.is_far = prefetch_distance(rows), rows.n_rows > _CACHED_ROWS
     is_plain = block.rule == Rule.plain.value
@@ -37,22 +37,18 @@ def read_block(
     block.measures = state.epoch == 0 or not is_plain or anywhere(get(state.power) < 0.0)
     block.has_objective = anywhere(get(state.has_objective) != 0.0)
     unit = rows.n_columns if is_dense(rows) else 1
-    while at < count:
+    for at in rolled(0, count, 1):
         block.rows[np.uint64(GROUP + at)] = item(order, at) * unit
         target, weight = target_and_weight(examples, item(order, at), lanes)
         store(block.targets, at * width(lanes), target)
         store(block.weights, at, weight)
-        at = opaque(at + 1)
-    while at < count + 2 * GROUP + block.distance:
+    for at in rolled(count, count + 2 * GROUP + block.distance, 1):
         block.rows[np.uint64(GROUP + at)] = item(order, min(at, order.size - 1)) * unit
-        at = opaque(at + 1)
     for at in range(GROUP):
         block.rows[at] = block.rows[GROUP]
-    at = 0
-    while at < count and block.rule == Rule.pa1.value:
+    for at in rolled(0, count if block.rule == Rule.pa1.value else 0, 1):
         prefetch_row(rows, item(order, min(at + block.distance, order.size - 1)))
         store(block.norms, at, squared_norm(rows, item(order, at)))
-        at = opaque(at + 1)
 
 
 @inline
@@ -140,8 +136,8 @@ def tally_block(
     length = get(state.squares)
     run, lanes, zero = column_run(length), width(length), filled(length, 0.0)
     like = losses = penalties = intercept_history = averaged = filled(run, zero)
-    counted, taken, at = run, run, 0
-    while at < count:
+    counted = taken = run
+    for at in rolled(0, count, width(run)):
         own, is_row = at * lanes, ramp(run) + at < count
         weight = where(is_row, load(block.weights, at, run), 0.0)
         target, prediction = load(block.targets, own, like), load(block.predictions, own, like)
@@ -171,7 +167,6 @@ def tally_block(
             averaged += share
         if block.measures:
             _measure(at, count, (value, target, prediction, weight), state, block)
-        at = opaque(at + width(run))
 
     final = (count - 1) * lanes
     put(state.scale, load(block.scales, final + lanes, zero))

@@ -22,7 +22,7 @@ from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import get, item, load, put, store
 from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import Floats, Record, Records
-from fastsgd._simd.vectors import anywhere, filled, opaque, width
+from fastsgd._simd.vectors import anywhere, filled, rolled, width
 
 _SMALLEST_ADAPTIVE_RATE, _ADAPTIVE_CUT = 1e-6, 5.0
 _HOPELESS_EPOCHS, _HORIZON = 2, 1000
@@ -123,10 +123,9 @@ def _end_epoch(
     """Record each running model's mean loss and decide its status."""
     state.position, state.epoch = 0, state.epoch + 1
     zero = filled(get(state.scale), 0.0)
-    zero_if_finite, done = filled(column_run(zero), zero), 0
-    while done < weights.stored.size:
+    zero_if_finite = filled(column_run(zero), zero)
+    for done in rolled(0, weights.stored.size, width(zero_if_finite)):
         zero_if_finite += 0.0 * load(weights.stored, done, zero_if_finite)
-        done = opaque(done + width(zero_if_finite))
     put(state.overflow_check, collapse(zero_if_finite, zero) + 0.0 * get(state.intercept))
 
     for lane in range(int(state.n_models)):

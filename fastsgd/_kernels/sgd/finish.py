@@ -13,7 +13,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import get, item, load, store
 from fastsgd._simd.runs import collapse, column_run, highest
 from fastsgd._simd.types import AnyFloats, Floats, Indices, Real, Record, Records
-from fastsgd._simd.vectors import anywhere, opaque, width
+from fastsgd._simd.vectors import anywhere, rolled, width
 
 Shares = tuple[float, float, float]
 
@@ -31,14 +31,13 @@ def _settled(l1_received: Extra, at: int, value: float, accrued: float) -> float
 @inline
 def _collect_mean(history: Extra, stored: Floats, state: Pass, lane: int, thetas: Floats) -> None:
     if history is not None:
-        mean, averaged, column = thetas[MEAN], item(state.averaged, lane), 0
-        while column < mean.size - 1:
+        mean, averaged = thetas[MEAN], item(state.averaged, lane)
+        for column in rolled(0, mean.size - 1, 1):
             at = column * state.scale.size + lane
             total = item(history, at) + item(state.mass, lane) * item(stored, at)
             store(mean, column, total / averaged if averaged else item(thetas, column))
-            column = opaque(column + 1)
         total = item(state.intercept_history, lane)
-        store(mean, column, total / averaged if averaged else item(thetas, column))
+        mean[-1] = total / averaged if averaged else thetas[ITERATE, -1]
 
 
 @inline
@@ -49,15 +48,14 @@ def collect(
     thetas, stat = results.thetas[at], results.stats[at]
     count, settles = thetas.shape[1] - 1, not is_dense(rows) and item(state.settles_l1, lane) != 0.0
     largest = 3e38 if models.coefs.itemsize == 4 else 1e308
-    fits_its_type, column = abs(item(state.intercept, lane)) < largest, 0
-    while column < count:
+    fits_its_type = abs(item(state.intercept, lane)) < largest
+    for column in rolled(0, count, 1):
         at = column * state.scale.size + lane
         value = item(state.scale, lane) * item(weights.stored, at)
         if settles:
             value = _settled(weights.l1_received, at, value, item(state.l1_accrued, lane))
         store(thetas, column, value)
         fits_its_type &= abs(value) < largest
-        column = opaque(column + 1)
     store(thetas, count, item(state.intercept, lane))
     _collect_mean(weights.history, weights.stored, state, lane, thetas)
     goes_on = item(state.survives_overflow, lane) != 0.0 and stat.status == Status.running.value
@@ -98,15 +96,13 @@ def _shrink_at(
 @inline
 def _shrink(averaging: Extra, model: int, coef: AnyFloats, factors: Floats, kept: float) -> None:
     """Give every column what the untouched one got. `kept` is the old mean's share of the new."""
-    shares, run, at = (factors[ITERATE], factors[-1], kept), column_run(0.0), 0
+    shares, run = (factors[ITERATE], factors[-1], kept), column_run(0.0)
     if averaging is None and factors[ITERATE] == 1.0:
         return
-    while at + width(run) <= coef.size:
+    for at in rolled(0, coef.size - width(run) + 1, width(run)):
         _shrink_at(averaging, model, coef, shares, at, run)
-        at = opaque(at + width(run))
-    while at < coef.size:
+    for at in rolled(coef.size - coef.size % width(run), coef.size, 1):
         _shrink_at(averaging, model, coef, shares, at, 0.0)
-        at = opaque(at + 1)
 
 
 @inline

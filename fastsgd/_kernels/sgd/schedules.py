@@ -7,13 +7,21 @@ row. The penalty is l2/2 · |w|² + l1 · |w|₁, on weights stored as w = scale
 import math
 from enum import IntEnum
 
-from fastsgd._simd import vectors
 from fastsgd._simd.elementary import exp, log, polynomial
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import store
 from fastsgd._simd.runs import column_run, last, ramp
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, filled, maximum, minimum, sqrt, where
+from fastsgd._simd.vectors import (
+    COLUMNS_AT_ONCE,
+    anywhere,
+    filled,
+    maximum,
+    minimum,
+    rolled,
+    sqrt,
+    where,
+)
 
 DECAYS_AT_ONCE = 256
 
@@ -41,8 +49,8 @@ def fill_decays(decays: Floats, age: float, power: float, count: int) -> None:
     """Tabulate `count` decays, from this age on. Late in a run, a series is as exact."""
     is_late = age > 64 * DECAYS_AT_ONCE * max(abs(power), 1.0)
     middle, series = age + DECAYS_AT_ONCE / 2, _binomial_series(power)
-    at_middle, per_age, at = 0.0, 1.0 / middle, 0 - COLUMNS_AT_ONCE * is_late
-    while at < count:
+    at_middle, per_age = 0.0, 1.0 / middle
+    for at in rolled(-COLUMNS_AT_ONCE * is_late, count, COLUMNS_AT_ONCE):
         ages = ramp(column_run(0.0)) + (age + at)
         if is_late and at >= 0:
             store(decays, at, at_middle * polynomial((ages - middle) * per_age, series))
@@ -50,7 +58,6 @@ def fill_decays(decays: Floats, age: float, power: float, count: int) -> None:
             exact = decay(filled(ages, middle) if is_late else ages, power)
             store(decays, max(at, 0), exact)
             at_middle = last(exact, 0.0)
-        at = vectors.opaque(at + COLUMNS_AT_ONCE)
 
 
 @inline

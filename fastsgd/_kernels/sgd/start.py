@@ -14,17 +14,16 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import get, item, put, store
 from fastsgd._simd.runs import column_run
 from fastsgd._simd.types import AnyFloats, Floats, Indices
-from fastsgd._simd.vectors import filled, opaque, width
+from fastsgd._simd.vectors import filled, rolled, width
 
 ITERATE, MEAN = 0, 1
 
 
 @inline
 def _clear(array: Extra) -> None:
-    at = 0
-    while array is not None and at < array.size:
-        store(array, at, column_run(0.0))
-        at = opaque(at + width(column_run(0.0)))
+    if array is not None:
+        for at in rolled(0, array.size, width(column_run(0.0))):
+            store(array, at, column_run(0.0))
 
 
 @inline

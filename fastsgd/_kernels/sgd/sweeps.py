@@ -10,7 +10,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import get, item, load, load_up_to, prefetch, put, store
 from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import anywhere, clip, filled, opaque, rarely, where, width
+from fastsgd._simd.vectors import anywhere, clip, filled, opaque, rarely, rolled, where, width
 
 Starts = tuple[int, int, int]  # of the last row, the next, and one to prefetch
 Norms = tuple[Real, Real]  # the sums of weights' squares, and of their magnitudes
@@ -133,11 +133,9 @@ def _sparse_sweep(
     (stored, l1_received, history, _, _, _), lanes = weights, filled(step, 0.0)
     if (l1_received is not None and at > 0) or anywhere(step != 0.0):
         move, norms = _move_before(at, step, block), (lanes, lanes)
-        entry, end = extent(rows, move.row)
-        while entry < end:
+        for entry in rolled(*extent(rows, move.row), 1):
             own, x = item(rows.columns, entry) * width(lanes), item(rows.values, entry)
             norms = _moved(stored, l1_received, history, move, own, x, norms)[1]
-            entry = opaque(entry + 1)
         _refresh_norms(move, norms, l1_received, state)
     row, ahead = item(block.rows, GROUP + at), item(block.rows, GROUP + at + block.distance)
     return dot(rows, row, ahead, stored, lanes)
@@ -150,13 +148,12 @@ sweep = by_layout(_dense_sweep, _sparse_sweep)
 def fold(stored: Floats, history: Extra, state: Pass) -> None:
     """Write the lazy scale and mass into the arrays, after which they are 1 and 0."""
     scale = get(state.scale)
-    like, at = filled(column_run(scale), scale), 0
-    while at < stored.size:
+    like = filled(column_run(scale), scale)
+    for at in rolled(0, stored.size, width(like)):
         values = load(stored, at, like)
         if history is not None:
             store(history, at, load(history, at, like) + get(state.mass) * values)
         store(stored, at, scale * values)
-        at = opaque(at + width(like))
     put(state.squares, scale * scale * get(state.squares))
     put(state.magnitudes, scale * get(state.magnitudes))
     put(state.mass, filled(scale, 0.0))
