@@ -8,13 +8,12 @@ import scipy.sparse as sp
 from numpy import empty, ndarray
 from scipy.special import expit
 
-from fastsgd._data.dataset import ALL_ROWS
 from fastsgd._data.features import Names, as_matrix, as_rows, require_finite
 from fastsgd._data.sparse import as_sparse_rows, as_table, densified
 from fastsgd._data.sums import score_rows
-from fastsgd._data.views import FLOAT32, flat, new_tuple
-from fastsgd._kernels.batch.scans import Selection
+from fastsgd._data.views import FLOAT32, flat
 from fastsgd._kernels.batch.softmax import fill_probabilities
+from fastsgd._kernels.examples import examples_of
 from fastsgd._kernels.losses import MODIFIED_HUBER, SOFTMAX
 from fastsgd._kernels.rows import Rows, SparseRows, padded
 from fastsgd._simd.jit import entry_point
@@ -50,8 +49,7 @@ def linear_scores(
         n_rows, biases = matrix.n_rows, flat(intercepts) if is_single else intercepts
         scores, coefs = empty(n_rows * n_models), coefs.ravel()
         if (matrix.values.size + 8 * n_rows) * n_models < BLOCK_ENTRIES:
-            everything = new_tuple(Selection, (ALL_ROWS, 0, n_rows))
-            is_finite = score_rows(matrix, everything, coefs, biases, scores)
+            is_finite = score_rows(examples_of(matrix), coefs, biases, scores)
         else:
             is_finite = _in_blocks(matrix, coefs, biases, scores.reshape(n_rows, -1))
     if not is_finite:
@@ -93,14 +91,14 @@ def _blas_scores(X: AnyFloats, coefs: AnyFloats, intercepts: AnyFloats) -> tuple
 def _one_model(rows: Rows, coef: AnyFloats) -> Floats:
     coef[:: 8 if rows.values.size * 8 > coef.size else coef.size].sum()  # brings it into the cache
     scores = empty(rows.n_rows)
-    score_rows(rows, Selection(ALL_ROWS, 0, rows.n_rows), coef.ravel(), np.zeros(1), scores)
+    score_rows(examples_of(rows), coef.ravel(), np.zeros(1), scores)
     return scores
 
 
 def _in_blocks(rows: Rows, coefs: AnyFloats, intercepts: AnyFloats, scores: Floats) -> bool:
     def fill(part: tuple[int, int]) -> bool:
-        out = scores[slice(*part)].ravel()
-        return score_rows(rows, Selection(ALL_ROWS, *part), coefs, intercepts, out)
+        examples = examples_of(rows)._replace(start=part[0], stop=part[1])
+        return score_rows(examples, coefs, intercepts, scores[slice(*part)].ravel())
 
     row_entries = (rows.values.size // rows.n_rows + 8) * intercepts.size
     return all([*map_threads(fill, blocks(rows.n_rows, row_entries))])

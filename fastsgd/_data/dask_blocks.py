@@ -26,7 +26,6 @@ from fastsgd._data.sparse import as_table, densified
 from fastsgd._data.sums import Sum, added, targets_and_weights
 from fastsgd._data.targets import Labels, as_labels, check_length, distinct, require_y
 from fastsgd._data.views import cells_of
-from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.examples import Examples, Role
 from fastsgd._simd.types import Floats
 from fastsgd._warnings import ignoring_overflow
@@ -141,9 +140,9 @@ def _block(X: Any, y: Any, weights: Any, classes: Labels | None) -> Dataset:
     return in_memory(X, y, weights, False if classes is None else classes, may_be_weightless=True)
 
 
-def _checked_weight(examples: Examples, selection: Selection) -> float:
+def _checked_weight(examples: Examples) -> float:
     require_finite(examples.rows)
-    return targets_and_weights(examples, selection)[1].sum()
+    return targets_and_weights(examples)[1].sum()
 
 
 @ignoring_overflow
@@ -196,13 +195,13 @@ class BlockDataset(Summable):
     def fold(self, number: int) -> tuple[Self, Self]:
         pairs = self._round(lambda block, _: block.fold(number), self.new_state())
         train, test = (self._changed(_blocks=[p[k] for p in pairs], shared={}) for k in (0, 1))
-        test.n_rows = test.total(lambda _, selection: selection.stop)
+        test.n_rows = test.total(lambda examples: examples.stop)
         train.n_rows -= test.n_rows
         return train, test
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
         state = self.new_state()
-        terms = self._round(lambda own, _: function(own.examples, own.selection, *arguments), state)
+        terms = self._round(lambda own, _: function(own.examples, *arguments), state)
         return _tree_sum(terms).compute(optimize_graph=False)
 
     def new_state(self, n_lines: int = 3) -> list[Any]:
@@ -238,7 +237,7 @@ def _with_state(
 ) -> tuple[Sum, Floats]:
     """It writes to a copy, since Dask may run a task twice."""
     state = block.new_state(old) if isinstance(old, int) else old.copy()
-    return function(block.examples, block.selection, state, *arguments), state
+    return function(block.examples, state, *arguments), state
 
 
 def _apply(method: Callable[[Any], Any], empty: Any, names: Names, block: Any) -> Any:

@@ -15,18 +15,17 @@ from fastsgd._data import targets as checks
 from fastsgd._data.features import Names, as_rows, feature_names, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, occupied_columns
 from fastsgd._data.sums import NOTHING, Sum
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.duality import row_loss
-from fastsgd._kernels.examples import Examples, Role
+from fastsgd._kernels.examples import Examples, Role, examples_of
 from fastsgd._kernels.losses import CODES, LOSSES, SQUARED_ERROR, Loss
 from fastsgd._kernels.rows import Rows, SparseRows
-from fastsgd._kernels.shuffle import RowNumbers, permutation
+from fastsgd._kernels.shuffle import permutation
 from fastsgd._simd.types import Floats
 from fastsgd._threads import BLOCK_ENTRIES, blocks, map_threads
 
 ClassWeight = dict[object, float] | str | None
 
-ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
 FOLDS = 5
 _ROW_OVERHEAD_ENTRIES, _SPARSE_ENTRY = 24, 5
 _GOLDEN_RATIO = 0.6180339887498949
@@ -61,7 +60,7 @@ class Summable(Protocol):
     _target_moments: TargetMoments | None = None
 
     def total(self, function: Callable[..., Sum], *arguments: object, threaded: bool = True) -> Sum:
-        """The sum of function(examples, selection, *arguments) over blocks of rows.
+        """The sum of function(examples, *arguments) over blocks of rows.
 
         `threaded` is false for a function that would gain nothing from threads.
         """
@@ -70,7 +69,7 @@ class Summable(Protocol):
         """Padded lines of zeros, with a number for each row, kept where the rows are."""
 
     def total_with(self, state: Any, function: Callable[..., Sum], *arguments: object) -> Sum:
-        """The sum of function(examples, selection, state, *arguments), which may write `state`."""
+        """The sum of function(examples, state, *arguments), which may write `state`."""
 
     def seen_as(self, role: Role) -> Self:
         """The same rows, with the targets of one model."""
@@ -183,11 +182,10 @@ class Dataset(Summable):
 
     def __init__(self, rows: Rows, targets: Floats, weights: Floats = checks.NO_WEIGHTS) -> None:
         self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
-        self.n_targets = targets.size // rows.n_rows
-        self.examples = Examples(rows, targets.ravel(), self.n_targets, weights)
+        self.n_targets, self.shared = targets.size // rows.n_rows, {}
+        self.examples = examples_of(rows, targets.ravel(), weights)
         self.row_entries = rows.values.size // rows.n_rows + 1
         self.dtype, self.is_sparse = rows.values.dtype, isinstance(rows, SparseRows)
-        self.selection, self.shared = Selection(ALL_ROWS, 0, self.n_rows), {}
         self.suits_coordinates = self.is_sparse or self.n_rows < self.n_columns
         self.is_worth_threads = self.n_rows * self.row_cost > BLOCK_ENTRIES / 64
 
@@ -195,13 +193,13 @@ class Dataset(Summable):
         # A block's result may be as long as the weights, which has to be small beside the block.
         block_entries = max(BLOCK_ENTRIES, 64 * self.n_columns)
         if self.n_rows * self.row_cost < block_entries:
-            return function(self.examples, self.selection, *arguments)
+            return function(self.examples, *arguments)
         # Parts begin on the kernels' blocks, so that no two write to the same one.
-        numbers, size = self.selection.row_numbers, ROWS_AT_ONCE
+        whole, size = self.examples, ROWS_AT_ONCE
         cuts = blocks(-(-self.n_rows // size), size * self.row_cost, block_entries)
-        parts = [Selection(numbers, size * a, min(size * b, self.n_rows)) for a, b in cuts]
+        parts = [whole._replace(start=size * a, stop=min(size * b, self.n_rows)) for a, b in cuts]
         n_jobs = None if threaded else 1
-        results = map_threads(lambda part: function(self.examples, part, *arguments), parts, n_jobs)
+        results = map_threads(lambda part: function(part, *arguments), parts, n_jobs)
         return reduce(sums.added, results)
 
     def new_state(self, n_lines: int = 3) -> Floats:
@@ -211,7 +209,7 @@ class Dataset(Summable):
         return self.total(function, state, *arguments)
 
     def seen_as(self, role: Role) -> Self:
-        return self._changed(examples=Examples(*self.examples[:4], role), role=role)
+        return self._changed(examples=self.examples._replace(role=role), role=role)
 
     def with_chunk(self, rows: Rows, targets: Floats, weights: Floats) -> Self:
         """Other rows, with the same names and classes."""
@@ -225,10 +223,10 @@ class Dataset(Summable):
         return self._changed(examples=None)
 
     def subset(self, row_numbers: NDArray[np.integer]) -> Self:
-        own = self.selection.row_numbers
+        own = self.examples.row_numbers
         chosen = own[row_numbers] if own.size else row_numbers.astype(np.uint32)
-        selection = Selection(chosen, 0, chosen.size)
-        return self._changed(n_rows=chosen.size, selection=selection, shared={})
+        examples = self.examples._replace(row_numbers=chosen, stop=chosen.size)
+        return self._changed(n_rows=chosen.size, examples=examples, shared={})
 
     def sample(self, size: float) -> Self:
         if 2 * size > self.n_rows:
@@ -240,7 +238,7 @@ class Dataset(Summable):
     def fold(self, number: int) -> tuple[Self, Self]:
         order, firsts = np.arange(self.n_rows), np.arange(0, self.n_rows, FOLDS)
         if self.classes is not None:
-            targets = sums.targets_and_weights(self.examples, self.selection)[0]
+            targets = sums.targets_and_weights(self.examples)[0]
             order = targets.astype(np.int16).argsort(kind="stable")
         # A row from each run of five, at a random offset.
         places = firsts + (number + permutation(firsts.size, 1)) % FOLDS
@@ -250,7 +248,7 @@ class Dataset(Summable):
     def transposed(self, columns: Columns, factors: Floats) -> SparseRows:
         """Some columns of the rows, each of which is multiplied by its factor."""
         if "columns" not in self.shared:
-            table, numbers = as_table(self.examples.rows), self.selection.row_numbers
+            table, numbers = as_table(self.examples.rows), self.examples.row_numbers
             self.shared["columns"] = csr_array((table[numbers] if numbers.size else table).T)
         lines = self.shared["columns"][columns]
         values = lines.data * factors.take(lines.indices)
@@ -265,18 +263,18 @@ class Dataset(Summable):
         return self._changed(examples=examples, n_columns=size, columns=columns, shared={})
 
 
-def _check_domain(examples: Examples, selection: Selection, loss: str, parameter: float) -> int:
-    targets = examples.targets[selection.start * examples.stride : selection.stop * examples.stride]
+def _check_domain(examples: Examples, loss: str, parameter: float) -> int:
+    targets = examples.targets[examples.start * examples.stride : examples.stop * examples.stride]
     checks.require_domain(targets, LOSSES[CODES[loss]], parameter)
     return 0
 
 
-def class_totals(examples: Examples, selection: Selection, size: int, by_weight: bool) -> Floats:
+def class_totals(examples: Examples, size: int, by_weight: bool) -> Floats:
     """The count or the weight of each class's rows, with a line for each target."""
     totals = []
     for target in range(examples.stride):
         own = examples._replace(role=Role(0, target))
-        numbers, weights = sums.targets_and_weights(own, selection)
+        numbers, weights = sums.targets_and_weights(own)
         totals.append(np.bincount(numbers.astype(np.intp), weights if by_weight else None, size))
     return np.array(totals, float)
 

@@ -11,7 +11,6 @@ from fastsgd._data.sparse import as_table, densified
 from fastsgd._data.views import FLOAT64, new_tuple, read_only
 from fastsgd._kernels.batch import passes, scans
 from fastsgd._kernels.batch.products import Matrix
-from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.duality import RowLoss, Smoothing
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.rows import DenseRows, Rows, padded
@@ -70,7 +69,6 @@ def waiting_size(side: int) -> int:
 
 def primal_sums(
     examples: Examples,
-    selection: Selection,
     state: Floats,
     loss: RowLoss,
     theta: Floats,
@@ -84,7 +82,7 @@ def primal_sums(
     scratch = (aligned_zeros if side else np.zeros)(passes.SCRATCH + waiting_size(side))
     gradient = np.zeros(theta.size + WIDEST) if with_gradient else NOTHING
     hessian = np.zeros(side * side) if side else NOTHING
-    inputs = selection, state, loss, theta.ravel(), smoothing, threshold, shift  # contiguous
+    inputs = state, loss, theta.ravel(), smoothing, threshold, shift  # contiguous
     sums = run(passes.primal_sums, examples, *inputs, scratch, gradient, hessian)
     if with_gradient:
         gradient = gradient[: theta.size]
@@ -105,17 +103,17 @@ class DualSums(NamedTuple):
 
 
 def dual_sums(
-    examples: Examples, part: Selection, state: Floats, loss: RowLoss, step: Floats, factors: Any
+    examples: Examples, state: Floats, loss: RowLoss, step: Floats, factors: Any
 ) -> DualSums:
     vectors, scratch = np.zeros((2, step.size + WIDEST)), np.empty(passes.SCRATCH)
-    inputs = part, state, loss, step, np.full(2, factors)
+    inputs = state, loss, step, np.full(2, factors)
     sums = run(passes.dual_sums, examples, *inputs, scratch, *vectors)
     return DualSums(*sums, *vectors[:, : step.size - 1])
 
 
-def hessian_product(examples: Examples, part: Selection, state: Floats, vector: Floats) -> Floats:
+def hessian_product(examples: Examples, state: Floats, vector: Floats) -> Floats:
     product = np.zeros(vector.size + WIDEST)
-    last = run(passes.hessian_product, examples, part, state, vector, product)
+    last = run(passes.hessian_product, examples, state, vector, product)
     product[vector.size - 1] = last
     return product[: vector.size]
 
@@ -149,16 +147,16 @@ def matrix_of(rows: Rows, thetas: Floats) -> Matrix:
     return matrix
 
 
-def targets_and_weights(examples: Examples, selection: Selection) -> tuple[Floats, Floats]:
-    n_rows = selection.stop - selection.start
+def targets_and_weights(examples: Examples) -> tuple[Floats, Floats]:
+    n_rows = examples.stop - examples.start
     targets, weights = np.empty(n_rows), np.empty(n_rows)
-    run(scans.read_targets, examples, selection, targets, weights)
+    run(scans.read_targets, examples, targets, weights)
     return targets, weights
 
 
-def target_sample(examples: Examples, selection: Selection, step: int) -> list[Floats]:
+def target_sample(examples: Examples, step: int) -> list[Floats]:
     """Every so many rows' targets, over their weights."""
-    return [np.array(targets_and_weights(examples, selection))[:, ::step].copy()]
+    return [np.array(targets_and_weights(examples))[:, ::step].copy()]
 
 
 def quantile(values: Floats, weights: Floats, share: float) -> float:
@@ -168,53 +166,47 @@ def quantile(values: Floats, weights: Floats, share: float) -> float:
     return values[ranking[so_far.searchsorted(share * so_far[-1])]]
 
 
-def score_rows(
-    rows: Rows, part: Selection, coefs: AnyFloats, intercepts: AnyFloats, out: Floats
-) -> bool:
+def score_rows(examples: Examples, coefs: AnyFloats, intercepts: AnyFloats, out: Floats) -> bool:
     """Fill the flat `out` with the scores under the flat `coefs`. False if any is not finite."""
-    kind = rows.kind * 16 + coefs.itemsize
+    kind = examples.rows.kind * 16 + coefs.itemsize
     if kind not in _SCORERS:
-        arguments = rows, part, read_only(coefs), read_only(intercepts), out
+        arguments = examples, read_only(coefs), read_only(intercepts), out
         _SCORERS[kind] = entry_point(scans.predict_rows, kind, *arguments)
-    return _SCORERS[kind](rows, part, coefs, intercepts, out) == 0
+    return _SCORERS[kind](examples, coefs, intercepts, out) == 0
 
 
-def predictions(rows: Rows, selection: Selection, thetas: ThetaList) -> Floats:
+def predictions(examples: Examples, thetas: ThetaList) -> Floats:
     """A column for each of the `thetas`."""
-    lines, scores = np.asarray(thetas), np.empty((selection.stop - selection.start, len(thetas)))
-    score_rows(rows, selection, lines[:, :-1].ravel(), lines[:, -1].copy(), scores.ravel())
+    lines, scores = np.asarray(thetas), np.empty((examples.stop - examples.start, len(thetas)))
+    score_rows(examples, lines[:, :-1].ravel(), lines[:, -1].copy(), scores.ravel())
     return scores
 
 
-def dense_blocks(
-    rows: Rows, selection: Selection, centre: Floats
-) -> Iterator[tuple[Selection, Floats]]:
+def dense_blocks(examples: Examples, centre: Floats) -> Iterator[tuple[Examples, Floats]]:
     """The rows [x - centre, 1] as float64, a small block at a time. They have to be consecutive."""
-    width, table = centre.size + 1, as_table(rows)
+    width, table = centre.size + 1, as_table(examples.rows)
     # A block shorter than it is wide would spend its time on the result, not on the rows.
     block_entries = max(_DENSE_BLOCK_ENTRIES, min(4 * width * width, 2**23))
-    for start, stop in blocks(selection.stop - selection.start, width, block_entries):
-        part = selection._replace(start=selection.start + start, stop=selection.start + stop)
+    for start, stop in blocks(examples.stop - examples.start, width, block_entries):
+        part = examples._replace(start=examples.start + start, stop=examples.start + stop)
         block = np.ones((stop - start, width))
         np.subtract(densified(table[part.start : part.stop]), centre, out=block[:, :-1])
         yield part, block
 
 
-def leave_out(
-    examples: Examples, selection: Selection, state: Floats, centre: Floats, inverse: Floats
-) -> int:
+def leave_out(examples: Examples, state: Floats, centre: Floats, inverse: Floats) -> int:
     """Give each row a the score that it has after a Newton step without it (Rad and Maleki, 2020).
     With its slope u and curvature h, that is z + u q / (1 - h q), for q = weight · aᵀ H⁻¹ a."""
-    for part, a in dense_blocks(examples.rows, selection, centre):
-        q = targets_and_weights(examples, part)[1] * np.einsum("ij,ij->i", a @ inverse, a)
+    for part, a in dense_blocks(examples, centre):
+        q = targets_and_weights(part)[1] * np.einsum("ij,ij->i", a @ inverse, a)
         scores, slopes, curvatures = state.reshape(3, -1)[:, part.start : part.stop]
         scores += slopes * q / np.maximum(1 - curvatures * q, passes.ROUNDING)
     return 0
 
 
-def gram(examples: Examples, selection: Selection) -> Floats:
+def gram(examples: Examples) -> Floats:
     """AᵀA for A = [X, 1]."""
-    parts = dense_blocks(examples.rows, selection, np.zeros(examples.rows.n_columns))
+    parts = dense_blocks(examples, np.zeros(examples.rows.n_columns))
     return reduce(operator.add, (block.T @ block for _, block in parts))
 
 
@@ -235,11 +227,11 @@ class Moments(NamedTuple):
         return type(self)(*counts, self.mean + share * gap, variance)
 
 
-def column_moments(examples: Examples, selection: Selection, state: Floats = NOTHING) -> Moments:
+def column_moments(examples: Examples, state: Floats = NOTHING) -> Moments:
     """With the solver's `state`, rows count by their curvature."""
     n_columns = examples.rows.n_columns
     size = padded(n_columns)
     sums = np.zeros(4 * size)
-    weight = run(scans.column_moments, examples, selection, state[state.size // 3 * 2 :], sums)
+    weight = run(scans.column_moments, examples, state[state.size // 3 * 2 :], sums)
     _, mean, variance, nonzeros = sums.reshape(4, size)[:, :n_columns]
     return Moments(weight, nonzeros, mean, variance)

@@ -1,4 +1,4 @@
-"""Rows with their targets and weights."""
+"""Selected rows, with their targets and weights."""
 
 from typing import NamedTuple
 
@@ -9,10 +9,12 @@ from fastsgd._kernels.rows import Rows, prefetch_range
 from fastsgd._simd.jit import holds_inputs, inline
 from fastsgd._simd.loads import item, load_up_to, prefetch
 from fastsgd._simd.runs import last
-from fastsgd._simd.types import Real
+from fastsgd._simd.types import Floats, Real
 from fastsgd._simd.vectors import filled, minimum, width
 
 NO_CLASS = -1.0
+RowNumbers = NDArray[np.uint32]
+ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
 
 
 class Role(NamedTuple):
@@ -28,15 +30,37 @@ class Role(NamedTuple):
     negative_weight: float = 1.0
 
 
+_FIRST, _NONE = Role(0), np.empty(0)
+
+
 @holds_inputs
 class Examples(NamedTuple):
-    """Row i has the target `targets[i * stride + role.first]`; other models' targets follow it."""
+    """Row i has the target `targets[i * stride + role.first]`; other models' targets follow it.
+
+    Its rows are row_numbers[start:stop], or start to stop themselves if there are no numbers.
+    """
 
     rows: Rows
-    targets: NDArray[np.float64]
+    targets: Floats
     stride: int
-    weights: NDArray[np.float64]  # empty if every row weighs 1
-    role: Role = Role(0)
+    weights: Floats  # empty if every row weighs 1
+    role: Role
+    row_numbers: RowNumbers
+    start: int
+    stop: int
+
+
+def examples_of(
+    rows: Rows, targets: Floats = _NONE, weights: Floats = _NONE, order: RowNumbers = ALL_ROWS
+) -> Examples:
+    stride, stop = targets.size // rows.n_rows, order.size or rows.n_rows
+    return tuple.__new__(Examples, (rows, targets, stride, weights, _FIRST, order, 0, stop))
+
+
+@inline
+def row_number(examples: Examples, position: int) -> int:
+    position = min(position, examples.stop - 1)
+    return item(examples.row_numbers, position) if examples.row_numbers.size else position
 
 
 @inline

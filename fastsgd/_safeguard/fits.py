@@ -238,8 +238,8 @@ def guard_offset(result: Result, choices: limits.Choices) -> None:
         return
     assert isinstance(data, Dataset)
     nu, (theta,) = settings.intercept_cost, thetas_of(models, data.roles, data.columns)
-    margins = predictions(data.examples.rows, data.selection, theta[None]).ravel()
-    weights = targets_and_weights(data.examples, data.selection)[1]
+    margins = predictions(data.examples, theta[None]).ravel()
+    weights = targets_and_weights(data.examples)[1]
 
     def miss(boundary: float) -> float:
         return abs(weights.sum(where=margins < boundary) / weights.sum() - nu)

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastsgd._data.dataset import Summable
 from fastsgd._data.sums import ThetaList, inner, predictions, targets_and_weights
-from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._safeguard.thresholds import UNSEEN_GAIN
@@ -53,12 +52,10 @@ def accuracy_and_gini(data: Summable, thetas: ThetaList) -> Floats:
     return np.array((right / weight if weight else 0.0, sum(ginis) / len(ginis)))
 
 
-def _counts(
-    examples: Examples, selection: Selection, thetas: ThetaList, class_weights: Floats
-) -> Floats:
+def _counts(examples: Examples, thetas: ThetaList, class_weights: Floats) -> Floats:
     """Two lines: the weight of correct rows and each model's lead in pairs, over their totals."""
-    scores = predictions(examples.rows, selection, thetas)
-    classes, weights = targets_and_weights(examples, selection)
+    scores = predictions(examples, thetas)
+    classes, weights = targets_and_weights(examples)
     weights *= class_weights[examples.role.first, classes.astype(np.intp)]
     predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
     pairs = [(weights[predicted == classes].sum(), weights.sum())]

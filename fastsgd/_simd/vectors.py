@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import RefType, iternext_impl
+from numba.core.types.common import SimpleIteratorType
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastsgd._simd.jit import inline
@@ -227,7 +228,7 @@ def opaque(typing: Any, index: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: _hidden(builder, values[0])
 
 
-class _Rolled(types.SimpleIteratorType):
+class _Rolled(SimpleIteratorType):
     """It points to the last index, the stop and the step."""
 
 

@@ -18,10 +18,10 @@ from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.views import FLOAT32, FLOAT64
 from fastsgd._kernels.batch import ascent
-from fastsgd._kernels.examples import NO_CLASS
+from fastsgd._kernels.examples import NO_CLASS, RowNumbers
 from fastsgd._kernels.losses import LOSSES, SOFTMAX
 from fastsgd._kernels.rows import SparseRows, padded
-from fastsgd._kernels.shuffle import RowNumbers, permutation
+from fastsgd._kernels.shuffle import permutation
 from fastsgd._simd.loads import aligned_zeros
 from fastsgd._simd.types import Floats
 from fastsgd._simd.vectors import WIDEST
@@ -168,7 +168,7 @@ class DualAscent:
         check_cancelled()
         data, loss = self._data, self._objective.loss
         rates = 1 / (self._l2 * data.n_rows), self._intercept_rate
-        inputs = self._examples, data.selection, order, loss, data.classes is not None
+        inputs = self._examples, order, loss, data.classes is not None
         buffers = self._shift, self._scales, self._lanes, self._line, self._duals, self._gaps
         sums.run(ascent.ascend, *inputs, *rates, *buffers, self._matrix, kind=self._line.itemsize)
         self._drift += intercepts

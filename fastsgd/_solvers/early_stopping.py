@@ -32,10 +32,10 @@ def validator(
     """Accuracy, R² or D² on the held-out rows, weighted by sample but not by class."""
     part = data.seen_as(role._replace(positive_weight=1.0, negative_weight=1.0))
     rows = part.subset(np.flatnonzero(held_out))
-    targets, weights = sums.targets_and_weights(rows.examples, rows.selection)
+    targets, weights = sums.targets_and_weights(rows.examples)
     if not weights.any():  # as in a small bootstrap sample; the rows with weight then stand in
         rows = part
-        targets, weights = sums.targets_and_weights(rows.examples, rows.selection)
+        targets, weights = sums.targets_and_weights(rows.examples)
     if not weights.any():
         raise ValueError("The sample weights for validation set are all zero, as are all others.")
 
@@ -44,12 +44,12 @@ def validator(
         objective = Objective.of(rows, judged, 0.0, is_capped=False)
         scale = objective.constant.value or 1.0
         if judged is not settings and not rows.target_moments.variance:  # all targets then set it
-            spread = sums.targets_and_weights(part.examples, part.selection)[0].var() or 1.0
+            spread = sums.targets_and_weights(part.examples)[0].var() or 1.0
             scale = spread * weights.mean() / 2
         return lambda theta: float(1 - objective.mean_loss(theta) / scale)
 
     def accuracy(theta: Floats) -> float:
-        scores = sums.predictions(rows.examples.rows, rows.selection, [theta]).ravel()
+        scores = sums.predictions(rows.examples, [theta]).ravel()
         return sums.inner(weights, 1.0 * ((scores > 0) == (targets > 0))) / weights.sum()
 
     return accuracy

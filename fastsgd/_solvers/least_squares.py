@@ -29,7 +29,7 @@ def least_squares(data: Dataset) -> Floats:
 
     # The triangle of [A, y] holds both R and Qᵀy, and can be grown a block of rows at a time.
     triangle = np.empty((0, n_columns + 1 + data.n_targets))
-    for part, block in sums.dense_blocks(rows, data.selection, mean):
+    for part, block in sums.dense_blocks(data.examples, mean):
         stack = np.empty((len(triangle) + len(block), triangle.shape[1]), order="F")
         stack[: len(triangle)] = triangle
         np.multiply(block, factors, out=stack[len(triangle) :, : n_columns + 1])
@@ -50,7 +50,7 @@ def least_squares(data: Dataset) -> Floats:
 def _centre_and_scale(data: Dataset) -> tuple[Floats, Floats]:
     """Column means, and factors for [X - mean, 1] from the ranges, as squares could overflow."""
     mean, lowest, highest = np.zeros(data.n_columns + 1), np.array(np.inf), np.array(-np.inf)
-    for _, block in sums.dense_blocks(data.examples.rows, data.selection, mean[:-1].copy()):
+    for _, block in sums.dense_blocks(data.examples, mean[:-1].copy()):
         mean += block.sum(axis=0) / data.n_rows
         lowest = np.minimum(lowest, block.min(axis=0))
         highest = np.maximum(highest, block.max(axis=0))
@@ -67,7 +67,7 @@ def _residual_products(data: Dataset, mean: Floats, thetas: Floats) -> Floats:
     """(y - Aθ)ᵀA for the centred A, in extended precision where the platform has it."""
     targets = data.examples.targets.reshape(data.n_rows, -1)
     products = np.zeros(thetas.shape, np.longdouble)
-    for part, block in sums.dense_blocks(data.examples.rows, data.selection, 0 * mean):
+    for part, block in sums.dense_blocks(data.examples, 0 * mean):
         centred = block.astype(np.longdouble) - np.append(mean, 0.0)
         products += (targets[part.start : part.stop] - centred @ thetas.T).T @ centred
     return products.astype(np.float64)

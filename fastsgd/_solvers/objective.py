@@ -108,7 +108,7 @@ class Objective(NamedTuple):
         data, state = cast(Dataset, self.data), self.data.new_state()
         slopes = state.reshape(3, -1)[1, : data.n_rows]
         slopes[:] = duals
-        flows = slopes * sums.targets_and_weights(data.examples, data.selection)[1]
+        flows = slopes * sums.targets_and_weights(data.examples)[1]
         return state, self.balancing_factors(flows.clip(min=0.0).sum(), -flows.clip(max=0.0).sum())
 
     def balancing_factors(self, positive: Any, negative: float) -> Factors:

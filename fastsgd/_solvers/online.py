@@ -6,15 +6,13 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastsgd._data.dataset import ALL_ROWS, Summable
+from fastsgd._data.dataset import Summable
 from fastsgd._data.features import as_rows, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, densified
 from fastsgd._data.sums import Moments
 from fastsgd._data.targets import require_finite_values
-from fastsgd._data.views import new_tuple
-from fastsgd._kernels.batch.scans import Selection
 from fastsgd._kernels.duality import row_loss
-from fastsgd._kernels.examples import Examples, Role
+from fastsgd._kernels.examples import ALL_ROWS, Role, examples_of
 from fastsgd._kernels.losses import LOSSES, solved_code
 from fastsgd._kernels.models import Models, Settings
 from fastsgd._kernels.online.newton import PER_MODEL, SHARED, Online, learn_online
@@ -160,12 +158,11 @@ class OnlineLearner:
         order = permutation(rows.n_rows, seed) if rows.n_rows > 1 else ALL_ROWS
         if (type(rows) is DenseRows) != self._is_dense:
             rows = as_rows((densified if self._is_dense else sp.csr_array)(as_table(rows)))
-        examples = Examples(rows, targets, targets.size // rows.n_rows, weights)
-        selection = new_tuple(Selection, (order, 0, order.size or rows.n_rows))
+        examples = examples_of(rows, targets, weights, order)
         if self._entry is None:
             kind = rows.kind, self._online.models.coefs.dtype
-            self._entry = entry_point(learn_online, kind, examples, selection, steps, self._online)
-        total, count = self._entry(examples, selection, steps, self._online)
+            self._entry = entry_point(learn_online, kind, examples, steps, self._online)
+        total, count = self._entry(examples, steps, self._online)
         if count < 0:
             require_finite(rows)
             require_finite_values(targets, "y")

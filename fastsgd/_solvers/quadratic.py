@@ -204,7 +204,7 @@ class QuadraticModel:
         else:
             free = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[:-1])
             effort = accuracy / 3, _MOST_SWEEPS
-            weights = sums.targets_and_weights(data.examples, data.selection)[1]
+            weights = sums.targets_and_weights(data.examples)[1]
             weights *= self.state.reshape(3, -1)[2, : data.n_rows]
             lines, c[:] = data.transposed(free, np.sqrt(weights)), c * math.sqrt(weights.sum())
             step[-1] = -gradient[-1] * inverse[-1]  # centred columns leave it alone

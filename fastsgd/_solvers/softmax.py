@@ -14,7 +14,7 @@ from fastsgd._data.dataset import Summable, class_totals
 from fastsgd._data.sums import NOTHING, DualSums, PrimalSums
 from fastsgd._data.views import FLOAT32
 from fastsgd._kernels.batch.passes import ROUNDING
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.batch.softmax import TABLES, Scratch, softmax_curvatures, softmax_sums
 from fastsgd._kernels.duality import Smoothing, row_loss
 from fastsgd._kernels.examples import Examples
@@ -51,12 +51,12 @@ class _Pass(NamedTuple):
     duals: AnyFloats = NOTHING
     factors: Floats = NOTHING
 
-    def sums(self, examples: Examples, selection: Selection, state: Floats = NOTHING) -> DualSums:
+    def sums(self, examples: Examples, state: Floats = NOTHING) -> DualSums:
         rows, size, duals = examples.rows, len(self.theta), self.duals
         flows, sizes = np.zeros((size, size)), np.zeros(padded(rows.n_columns))
         matrix, gradient = sums.new_matrix(rows, size * self.with_gradient)
         models = sums.matrix_of(rows, self.theta), sums.matrix_of(rows, self.earlier)
-        inputs = selection, state.view(FLOAT32), _scratch(rows, self.class_weights), models
+        inputs = state.view(FLOAT32), _scratch(rows, self.class_weights), models
         others = self.cap, duals, self.factors, (matrix, flows.ravel(), sizes)
         loss, tangent = sums.run(softmax_sums, examples, *inputs, *others, kind=duals.itemsize)
         gradient[:, -1] += matrix.intercepts
@@ -140,7 +140,7 @@ def _primal(found: DualSums) -> PrimalSums:
 
 
 def _curvatures(
-    examples: Examples, selection: Selection, state: Floats, class_weights: Any, *sampling: Any
+    examples: Examples, state: Floats, class_weights: Any, *sampling: Any
 ) -> tuple[Floats, ...]:
     (shift, pairs, _), rows, size = sampling, examples.rows, class_weights.size
     blocks = (
@@ -148,7 +148,7 @@ def _curvatures(
         np.zeros((len(pairs), shift.size**2)),
     )
     (totals, first), (squares, second) = (sums.new_matrix(rows, size) for _ in range(2))
-    inputs = selection, state.view(FLOAT32), _scratch(rows, class_weights), *sampling
+    inputs = state.view(FLOAT32), _scratch(rows, class_weights), *sampling
     sums.run(softmax_curvatures, examples, *inputs, blocks, (totals, squares))
     first[:, -1] = second[:, -1] = first[:, -1] + totals.intercepts
     return blocks[1], first, second

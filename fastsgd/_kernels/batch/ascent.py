@@ -5,13 +5,17 @@ step gives one row the u that are best for the dual objectives, with a model in 
 """
 
 from fastsgd._kernels.batch import products
-from fastsgd._kernels.batch.scans import Selection, row_number
 from fastsgd._kernels.batch.softmax import softmax
 from fastsgd._kernels.duality import RowLoss, proximal_slope, smoothed
-from fastsgd._kernels.examples import Examples, prefetch_target, stored_targets
+from fastsgd._kernels.examples import (
+    Examples,
+    RowNumbers,
+    prefetch_target,
+    row_number,
+    stored_targets,
+)
 from fastsgd._kernels.losses import SOFTMAX, UNBOUNDED, logistic_terms
 from fastsgd._kernels.rows import prefetch_distance, prefetch_range, prefetch_start
-from fastsgd._kernels.shuffle import RowNumbers
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run
@@ -49,7 +53,6 @@ def _best_dual(
 @kernel
 def ascend(
     examples: Examples,
-    selection: Selection,
     order: RowNumbers,
     loss: RowLoss,
     has_classes: bool,
@@ -63,17 +66,17 @@ def ascend(
     gaps: Floats,
     matrix: products.Matrix,
 ) -> None:
-    """Visit these positions of the selection, and note each one's gap as it was met. `duals` have a
+    """Visit these positions, and note each one's gap as it was met. `duals` have a
     line for each row, and a vector to spare."""
     rows, n_models, is_joint = examples.rows, matrix.intercepts.size, loss.code == SOFTMAX
     distance, zero, steps = prefetch_distance(rows), column_run(0.0), lanes[_SCORE]
     for visit in range(order.size):
         at, later = item(order, visit), item(order, min(visit + distance, order.size - 1))
-        row, ahead = row_number(selection, at), row_number(selection, later)
+        row, ahead = row_number(examples, at), row_number(examples, later)
         prefetch_target(examples, ahead, 0.0)
         prefetch_range(duals, later * n_models, (later + 1) * n_models)
         following = item(order, min(visit + 1, order.size - 1))
-        products.prefetch_weights(rows, row_number(selection, following), matrix)
+        products.prefetch_weights(rows, row_number(examples, following), matrix)
         prefetch_start(rows, order, visit + 2 * distance)
         factor = item(examples.weights, row) if examples.weights.size else 1.0
         if is_joint:

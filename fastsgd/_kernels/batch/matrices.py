@@ -5,16 +5,18 @@ At this size a call into BLAS costs more than the arithmetic, and its results de
 
 import math
 
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, row_number
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
+from fastsgd._kernels.examples import Examples, row_number
 from fastsgd._kernels.rows import DenseRows, Rows, add_row, dot, extent, is_dense, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run, wide_run
-from fastsgd._simd.types import Floats
+from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, rolled, width
 
 _ZEROS_EVERY, _PATIENCE, _LONGEST_STRIDE = 4, 20, 1.6  # sweeps, and a multiple of the best step
-Terms, Pair = tuple[Floats, ...], tuple[int, int]
+Pair = tuple[int, int]
+Terms = tuple[Floats, ...]
 Waiting = tuple[Floats, Floats]
 """Rows that wait, and the matrix that they wait for. They follow a vector that holds the count of
 rows taken and the share passed over, and there is room for `ROWS_AT_ONCE`."""
@@ -23,9 +25,9 @@ _SMALLEST_PIVOT = 1e-13  # of its diagonal entry; any less is rounding, from dep
 
 @inline
 def add_tile(
-    left: Floats, strides: Pair, right: Floats, shape: Pair, sign: float, at: Pair, matrix: Floats
+    left: Floats, strides: Pair, right: Floats, shape: Pair, sign: float, at: Pair, out: AnyFloats
 ) -> None:
-    """A tile of matrix += sign · left · right, four lines by a wide run, which stays in registers.
+    """A tile of out += sign · left · right, four lines by a wide run, which stays in registers.
     `strides` are those of `left`, and `shape` is that of `right`."""
     (down, along), (count, side), (i, j) = strides, shape, at
     a = b = c = d = wide_run(0.0)
@@ -37,10 +39,10 @@ def add_tile(
         c += item(left, entry + 2 * down) * x
         d += item(left, entry + 3 * down) * x
         entry += along
-    store(matrix, corner, load(matrix, corner, a) + sign * a)
-    store(matrix, corner + side, load(matrix, corner + side, a) + sign * b)
-    store(matrix, corner + 2 * side, load(matrix, corner + 2 * side, a) + sign * c)
-    store(matrix, corner + 3 * side, load(matrix, corner + 3 * side, a) + sign * d)
+    store(out, corner, load(out, corner, a) + sign * a)
+    store(out, corner + side, load(out, corner + side, a) + sign * b)
+    store(out, corner + 2 * side, load(out, corner + 2 * side, a) + sign * c)
+    store(out, corner + 3 * side, load(out, corner + 3 * side, a) + sign * d)
 
 
 @subroutine
@@ -70,18 +72,18 @@ def copy_row(rows: Rows, row: int, factor: float, shift: Floats, lines: Floats, 
 
 @inline
 def sample_rows(
-    rows: Rows, part: Selection, shares: Floats, limit: float, shift: Floats, sums: Waiting
+    examples: Examples, shares: Floats, limit: float, shift: Floats, sums: Waiting
 ) -> None:
     """Add share · a aᵀ for each a = [row, 0] + shift. Rows whose share is under the `limit` are
     sampled in proportion to it (Xu and others, 2016)."""
-    waiting, matrix = sums
+    rows, (waiting, matrix) = examples.rows, sums
     taken, passed, lines = int(item(waiting, 0)), item(waiting, 1), waiting[WIDEST:]
-    for position in range(part.start, part.stop):
-        share = item(shares, position - part.start)
+    for position in range(examples.start, examples.stop):
+        share = item(shares, position - examples.start)
         passed += min(share, limit)
         if share != 0.0 and passed >= limit:
             root = math.sqrt(max(share, limit))
-            copy_row(rows, row_number(part, position), root, shift, lines, taken % ROWS_AT_ONCE)
+            copy_row(rows, row_number(examples, position), root, shift, lines, taken % ROWS_AT_ONCE)
             taken, passed = taken + 1, passed - limit
             if not taken % ROWS_AT_ONCE:
                 size = rows.n_columns + 1

@@ -7,8 +7,8 @@ latest primal pass. Outputs that are empty are left out.
 
 from fastsgd._kernels import duality
 from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_rows
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, block_at, row_number
-from fastsgd._kernels.examples import Examples, target_and_weight
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, block_at
+from fastsgd._kernels.examples import Examples, row_number, target_and_weight
 from fastsgd._kernels.losses import LOG_LOSS
 from fastsgd._kernels.rows import add_magnitudes, add_row, dot, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
@@ -25,19 +25,17 @@ _TARGETS, _WEIGHTS, _SCORES, _SLOPES, _CURVATURES = range(0, SCRATCH, ROWS_AT_ON
 
 
 @inline
-def _read(
-    examples: Examples, selection: Selection, first: int, theta: Floats, scratch: Floats
-) -> int:
+def _read(examples: Examples, first: int, theta: Floats, scratch: Floats) -> int:
     """Note the targets, weights and scores of some rows, and return their number."""
     rows, coef, intercept = examples.rows, theta[:-1], item(theta, theta.size - 1)
-    count, distance = min(ROWS_AT_ONCE, selection.stop - first), prefetch_distance(rows)
+    count, distance = min(ROWS_AT_ONCE, examples.stop - first), prefetch_distance(rows)
     for at in range(ROWS_AT_ONCE):
         target = weight = score = 0.0
         if at < count:
-            row = row_number(selection, first + at)
+            row = row_number(examples, first + at)
             target, weight = target_and_weight(examples, row, 0.0)
             if coef.size:
-                score = dot(rows, row, row_number(selection, first + at + distance), coef, 0.0)
+                score = dot(rows, row, row_number(examples, first + at + distance), coef, 0.0)
         store(scratch, _TARGETS + at, target)
         store(scratch, _WEIGHTS + at, weight)
         store(scratch, _SCORES + at, score + intercept)
@@ -61,7 +59,6 @@ def _stored(state: Floats, at: int) -> tuple[Real, Real, Real]:
 @kernel
 def primal_sums(
     examples: Examples,
-    selection: Selection,
     state: Floats,
     loss: duality.RowLoss,
     theta: Floats,
@@ -80,8 +77,8 @@ def primal_sums(
     losses = values = previous_values = gaps = column_run(0.0)
     weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
     rows, size, waiting = examples.rows, state.size // 3, scratch[SCRATCH:]
-    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        count = _read(examples, selection, first, theta, scratch)
+    for first in range(examples.start, examples.stop, ROWS_AT_ONCE):
+        count = _read(examples, first, theta, scratch)
         for at in rolled(0, count, COLUMNS_AT_ONCE):
             target, weight, score = _noted(scratch, at)
             exact, slope, curvature = duality.exact_terms(loss, target, score)
@@ -116,10 +113,10 @@ def primal_sums(
 
         for at in range(count if gradient.size else 0):
             if item(scratch, _SLOPES + at) != 0.0:
-                add_row(rows, row_number(selection, first + at), scratch[_SLOPES + at], gradient)
+                add_row(rows, row_number(examples, first + at), scratch[_SLOPES + at], gradient)
         if shift.size:
-            part, shares = block_at(selection, first), scratch[_CURVATURES:]
-            sample_rows(rows, part, shares, threshold, shift, (waiting, hessian))
+            part, shares = block_at(examples, first), scratch[_CURVATURES:]
+            sample_rows(part, shares, threshold, shift, (waiting, hessian))
     add_waiting_rows(waiting, theta.size, hessian)
     of_values = unpacked(collapse_four(losses, values, previous_values, gaps))
     of_weights = unpacked(collapse_four(weights, squared_weights, slopes, squared_slopes))
@@ -129,7 +126,6 @@ def primal_sums(
 @kernel
 def dual_sums(
     examples: Examples,
-    selection: Selection,
     state: Floats,
     loss: duality.RowLoss,
     step: Floats,
@@ -143,8 +139,8 @@ def dual_sums(
     Each row's dual variable is the slope that the state predicts there, times its sign's factor.
     """
     losses = slopes = tangents = positives = negatives = column_run(0.0)
-    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        count = _read(examples, selection, first, step, scratch)
+    for first in range(examples.start, examples.stop, ROWS_AT_ONCE):
+        count = _read(examples, first, step, scratch)
         for at in rolled(0, count, COLUMNS_AT_ONCE):
             target, weight, change = _noted(scratch, at)
             score, slope, curvature = _stored(state, first + at)
@@ -165,7 +161,7 @@ def dual_sums(
             positives += weight * maximum(dual, 0.0)
             negatives -= weight * minimum(dual, 0.0)
         for at in range(count if step.size > 1 else 0):
-            row, factor = row_number(selection, first + at), item(scratch, _SLOPES + at)
+            row, factor = row_number(examples, first + at), item(scratch, _SLOPES + at)
             if factor != 0.0:
                 add_row(examples.rows, row, factor, gradient)
                 add_magnitudes(examples.rows, row, abs(factor), magnitudes)
@@ -173,15 +169,13 @@ def dual_sums(
 
 
 @kernel
-def hessian_product(
-    examples: Examples, selection: Selection, state: Floats, vector: Floats, product: Floats
-) -> float:
+def hessian_product(examples: Examples, state: Floats, vector: Floats, product: Floats) -> float:
     """Add Σ h a (a · vector), for a = [row, 1], to the padded `product`; return its last entry."""
     rows, coef, intercept = examples.rows, vector[:-1], item(vector, vector.size - 1)
     curvatures, distance, total = state[state.size // 3 * 2 :], prefetch_distance(rows), 0.0
-    for position in range(selection.start, selection.stop):
+    for position in range(examples.start, examples.stop):
         if item(curvatures, position) != 0.0:
-            row, ahead = row_number(selection, position), row_number(selection, position + distance)
+            row, ahead = row_number(examples, position), row_number(examples, position + distance)
             factor = target_and_weight(examples, row, 0.0)[1] * item(curvatures, position)
             factor *= dot(rows, row, ahead, coef, 0.0) + intercept
             add_row(rows, row, factor, product)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from fastsgd._kernels import rows as layout
 from fastsgd._kernels.batch.matrices import add_tile, copy_row
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, row_number
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
+from fastsgd._kernels.examples import Examples, row_number
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows, by_layout, extent, prefetch_range
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, register, store
@@ -121,7 +122,7 @@ add_steps = by_layout(_dense_steps, _sparse_steps)
 class Block(NamedTuple):
     """Up to `ROWS_AT_ONCE` rows. A table about them has a line of that length for each model."""
 
-    selection: Selection
+    examples: Examples
     weights: Floats  # whatever a row without weight holds, it plays no part
     lines: Floats  # the dense rows, each with a 1 for the intercept; otherwise scratch space
 
@@ -130,7 +131,7 @@ class Block(NamedTuple):
 def read_block(rows: Rows, block: Block, shift: Floats) -> None:
     """Dense rows become [row, 0] + shift."""
     for at in range(ROWS_AT_ONCE * layout.is_dense(rows)):
-        row = row_number(block.selection, block.selection.start + at)
+        row = row_number(block.examples, block.examples.start + at)
         copy_row(rows, row, 1.0 * (block.weights[at] != 0.0), shift, block.lines, at)
 
 

@@ -1,13 +1,8 @@
 """Simple passes over selected rows: their scores, targets, copies and moments."""
 
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
-
 from fastsgd._kernels import rows as layout
-from fastsgd._kernels.examples import Examples, target_and_weight
-from fastsgd._kernels.rows import DenseRows, Rows, SparseRows, extent, is_dense, prefetch_distance
+from fastsgd._kernels.examples import Examples, row_number, target_and_weight
+from fastsgd._kernels.rows import DenseRows, SparseRows, extent, is_dense, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import column_run
@@ -18,39 +13,25 @@ ROWS_AT_ONCE = 32
 """Losses are taken for so many rows at a time, so that they can be taken in vectors."""
 
 
-class Selection(NamedTuple):
-    """The rows row_numbers[start:stop], or start to stop themselves if there are no numbers."""
-
-    row_numbers: NDArray[np.uint32]
-    start: int
-    stop: int
-
-
 @inline
-def row_number(selection: Selection, position: int) -> int:
-    position = min(position, selection.stop - 1)
-    return item(selection.row_numbers, position) if selection.row_numbers.size else position
-
-
-@inline
-def block_at(selection: Selection, first: int) -> Selection:
-    return Selection(selection.row_numbers, first, min(first + ROWS_AT_ONCE, selection.stop))
+def block_at(examples: Examples, first: int) -> Examples:
+    rows, targets, stride, weights, role, numbers, _, stop = examples
+    stop = min(first + ROWS_AT_ONCE, stop)
+    return Examples(rows, targets, stride, weights, role, numbers, first, stop)
 
 
 @kernel
-def predict_rows(
-    rows: Rows, selection: Selection, coefs: AnyFloats, intercepts: Floats, out: Floats
-) -> float:
+def predict_rows(examples: Examples, coefs: AnyFloats, intercepts: Floats, out: Floats) -> float:
     """Fill the flat `out` with each selected row's scores under the flat `coefs`. Returns 0 if all
     are finite."""
-    (_, start, stop), zero_if_finite = selection, 0.0
-    distance = prefetch_distance(rows)
+    rows, start, stop = examples.rows, examples.start, examples.stop
+    distance, zero_if_finite = prefetch_distance(rows), 0.0
     for first in range(start, stop, ROWS_AT_ONCE):
         for model in range(intercepts.size):
             coef, intercept = coefs[model * rows.n_columns :], item(intercepts, model)
             for position in range(first, min(first + ROWS_AT_ONCE, stop)):
-                row = row_number(selection, position)
-                ahead = row_number(selection, position + distance)
+                row = row_number(examples, position)
+                ahead = row_number(examples, position + distance)
                 score = layout.dot(rows, row, ahead, coef, 0.0) + intercept
                 store(out, (position - start) * intercepts.size + model, score)
                 zero_if_finite += 0.0 * score
@@ -58,13 +39,11 @@ def predict_rows(
 
 
 @kernel
-def read_targets(
-    examples: Examples, selection: Selection, targets: Floats, weights: Floats
-) -> None:
-    for position in range(selection.start, selection.stop):
-        target, weight = target_and_weight(examples, row_number(selection, position), 0.0)
-        store(targets, position - selection.start, target)
-        store(weights, position - selection.start, weight)
+def read_targets(examples: Examples, targets: Floats, weights: Floats) -> None:
+    for position in range(examples.start, examples.stop):
+        target, weight = target_and_weight(examples, row_number(examples, position), 0.0)
+        store(targets, position - examples.start, target)
+        store(weights, position - examples.start, weight)
 
 
 @inline
@@ -96,9 +75,7 @@ _add_deviations = layout.by_layout(_dense_deviations, _sparse_deviations)
 
 
 @kernel
-def column_moments(
-    examples: Examples, selection: Selection, factors: Floats, sums: Floats
-) -> float:
+def column_moments(examples: Examples, factors: Floats, sums: Floats) -> float:
     """Leave the columns' weighted means, variances and counts of values other than zero in the last
     three of four padded lines.
 
@@ -108,8 +85,8 @@ def column_moments(
     """
     rows, size, total = examples.rows, sums.size // 4, 0.0
     distance = prefetch_distance(rows)
-    for position in range(selection.start, selection.stop):
-        row, ahead = row_number(selection, position), row_number(selection, position + distance)
+    for position in range(examples.start, examples.stop):
+        row, ahead = row_number(examples, position), row_number(examples, position + distance)
         weight = item(examples.weights, row) if examples.weights.size else 1.0
         if factors.size:
             weight = target_and_weight(examples, row, 0.0)[1] * item(factors, position)

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from fastsgd._kernels.batch.matrices import Waiting, add_waiting_rows, sample_rows
 from fastsgd._kernels.batch.products import Block, Matrix, add_block_steps, block_scores, read_block
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, Selection, block_at, row_number
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, block_at
 from fastsgd._kernels.duality import logarithmic_mean
-from fastsgd._kernels.examples import Examples, target_and_weight
+from fastsgd._kernels.examples import Examples, row_number, target_and_weight
 from fastsgd._kernels.losses import logistic_terms
 from fastsgd._kernels.rows import add_magnitudes, prefetch_row
 from fastsgd._simd.elementary import exp, log
@@ -60,16 +60,16 @@ def softmax(scores: Floats, n_classes: int, out: Floats, lanes: Real) -> Real:
 
 
 @inline
-def _read(examples: Examples, selection: Selection, first: int, scratch: Scratch) -> Block:
+def _read(examples: Examples, first: int, scratch: Scratch) -> Block:
     """Note the weights and classes of a block."""
     rows, notes = examples.rows, scratch.tables[_NOTES]
-    block = Block(block_at(selection, first), notes, scratch.lines)
+    block = Block(block_at(examples, first), notes, scratch.lines)
     for at in range(ROWS_AT_ONCE):
-        target, weight = target_and_weight(examples, row_number(selection, first + at), 0.0)
-        weight *= item(scratch.class_weights, int(target)) * (first + at < selection.stop)
+        target, weight = target_and_weight(examples, row_number(examples, first + at), 0.0)
+        weight *= item(scratch.class_weights, int(target)) * (first + at < examples.stop)
         notes[at], notes[_CLASSES + at] = weight, target
-        if selection.row_numbers.size:
-            prefetch_row(rows, row_number(selection, first + at))
+        if examples.row_numbers.size:
+            prefetch_row(rows, row_number(examples, first + at))
     return block
 
 
@@ -129,7 +129,6 @@ def _slopes(
 @kernel
 def softmax_sums(
     examples: Examples,
-    selection: Selection,
     state: AnyFloats,
     scratch: Scratch,
     models: tuple[Matrix, Matrix],
@@ -151,9 +150,9 @@ def softmax_sums(
     rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch.tables
     notes, slopes, is_move = tables[_NOTES], tables[_SLOPES], earlier.weights.size > 0
     losses = tangents = column_run(0.0)
-    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        block = _read(examples, selection, first, scratch)
-        count = block.selection.stop - first
+    for first in range(examples.start, examples.stop, ROWS_AT_ONCE):
+        block = _read(examples, first, scratch)
+        count = block.examples.stop - first
         if theta.weights.size:
             read_block(rows, block, scratch.unit)
             block_scores(rows, block, theta, tables[_SCORES])
@@ -179,14 +178,13 @@ def softmax_sums(
                 store(flows, entry, item(flows, entry) + item(slopes, k * ROWS_AT_ONCE + at))
             if factors.size and gradient.intercepts.size:
                 size = -item(slopes, own * ROWS_AT_ONCE + at)
-                add_magnitudes(rows, row_number(selection, first + at), size, magnitudes)
+                add_magnitudes(rows, row_number(examples, first + at), size, magnitudes)
     return collapse(losses, 0.0), collapse(tangents, 0.0)
 
 
 @kernel
 def softmax_curvatures(
     examples: Examples,
-    selection: Selection,
     state: AnyFloats,
     scratch: Scratch,
     shift: Floats,
@@ -200,8 +198,8 @@ def softmax_curvatures(
     rows, tables, (waiting, hessians) = examples.rows, scratch.tables, sums
     end, zero = moments[0].intercepts.size * ROWS_AT_ONCE, column_run(0.0)
     scaled, own, shares = tables[_SCORES], tables[_SLOPES], tables[_FACTORS]
-    for first in range(selection.start, selection.stop, ROWS_AT_ONCE):
-        block, m = _read(examples, selection, first, scratch), state[first * end // ROWS_AT_ONCE :]
+    for first in range(examples.start, examples.stop, ROWS_AT_ONCE):
+        block, m = _read(examples, first, scratch), state[first * end // ROWS_AT_ONCE :]
         for at in rolled(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
             total = zero
             for k in rolled(at, end, ROWS_AT_ONCE):
@@ -214,7 +212,7 @@ def softmax_curvatures(
             for at in rolled(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
                 store(shares, at, load(scaled, j + at, zero) * load(m, k + at, zero))
             line, outputs = own[k:] if j == k else shares, (waiting[pair], hessians[pair])
-            sample_rows(rows, block.selection, line, limits[pair], shift, outputs)
+            sample_rows(block.examples, line, limits[pair], shift, outputs)
         read_block(rows, block, shift)
         add_block_steps(rows, block, own, moments[0], 1)
         add_block_steps(rows, block, own, moments[1], 2)

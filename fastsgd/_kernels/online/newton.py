@@ -23,9 +23,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsgd._kernels import rows as layout
-from fastsgd._kernels.batch.scans import Selection, row_number
 from fastsgd._kernels.duality import RowLoss, exact_terms, smoothed
-from fastsgd._kernels.examples import Examples, Role, prefetch_target, target_and_weight
+from fastsgd._kernels.examples import (
+    Examples,
+    Role,
+    prefetch_target,
+    row_number,
+    target_and_weight,
+)
 from fastsgd._kernels.losses import LOG_LOSS, NO_COUNTS, SOFTMAX, SQUARED_ERROR, loss_terms
 from fastsgd._kernels.models import RECENT, Models, Settings
 from fastsgd._kernels.online import preconditioner
@@ -94,20 +99,18 @@ _weights_of = layout.by_layout(
 
 
 @kernel
-def learn_online(
-    examples: Examples, selection: Selection, steps: float, online: Online
-) -> tuple[float, int]:
+def learn_online(examples: Examples, steps: float, online: Online) -> tuple[float, int]:
     """Returns the summed loss, and of how many rows. The count is -1 if a value is not finite or
     too large, and then nothing has changed; or if a step overflows."""
     rows, shared, settings, total, count = examples.rows, online.shared[0], online.settings, 0.0, 0
     if not (_is_moderate(rows.values) and _is_moderate(examples.targets)):
         return 0.0, -1
     if shared.rows == 0.0 and is_dense(rows) and settings.intercept_rate:
-        _centre_on_first_row(examples, selection, online.p.centre)
+        _centre_on_first_row(examples, online.p.centre)
     _centre_models(rows, online, 1.0)
     distance = layout.prefetch_distance(rows)
-    for position in range(selection.start, selection.stop):
-        row, ahead = row_number(selection, position), row_number(selection, position + distance)
+    for position in range(examples.start, examples.stop):
+        row, ahead = row_number(examples, position), row_number(examples, position + distance)
         layout.prefetch_row(rows, ahead)
         prefetch_target(examples, ahead, 0.0)
         if examples.weights.size and item(examples.weights, row) == 0.0:
@@ -129,7 +132,7 @@ def learn_online(
         if rarely(not _step(rows, row, leverage, curvature, rate, online)):
             return 0.0, -1
     for own in online.per_model:
-        online.models.stats[int(own.model)].steps = steps + selection.stop
+        online.models.stats[int(own.model)].steps = steps + examples.stop
         _find_shift(online, own)
     _centre_models(rows, online, -1.0)
     return total, count
@@ -141,9 +144,9 @@ def _is_moderate(values: AnyFloats) -> bool:
 
 
 @inline
-def _centre_on_first_row(examples: Examples, selection: Selection, centre: Floats) -> None:
-    for position in range(selection.start, selection.stop):
-        row = row_number(selection, position)
+def _centre_on_first_row(examples: Examples, centre: Floats) -> None:
+    for position in range(examples.start, examples.stop):
+        row = row_number(examples, position)
         if not examples.weights.size or item(examples.weights, row):
             add_row(examples.rows, row, 1.0, centre)
             return
@@ -235,7 +238,7 @@ def _normaliser(online: Online, shift: float) -> float:
 @inline
 def _evaluate(examples: Examples, row: int, excess: float, online: Online) -> tuple[float, float]:
     """Note each model's slope, and keep the running means. Returns the row's mean loss, and h."""
-    rows, targets, stride, weights, _ = examples
+    rows, targets, stride, weights, _, numbers, _, _ = examples
     shared, settings = online.shared[0], online.settings
     (first, end), fresh = extent(rows, row), 1.0 - shared.kept
     shared.rows, shared.own_rows = shared.rows + 1.0, shared.own_rows + 1.0
@@ -248,7 +251,8 @@ def _evaluate(examples: Examples, row: int, excess: float, online: Online) -> tu
         role = Role(0, int(own.first), own.positive, own.positive_weight, own.negative_weight)
         if rarely(is_joint):
             role = Role(0, 0, own.positive, true.positive_weight, true.positive_weight)
-        target, weight = target_and_weight(Examples(rows, targets, stride, weights, role), row, 0.0)
+        seen = Examples(rows, targets, stride, weights, role, numbers, 0, 0)
+        target, weight = target_and_weight(seen, row, 0.0)
         score, stat = own.product + own.intercept, online.models.stats[int(own.model)]
         value = loss_terms(settings.loss, settings.parameter, target, score + own.shift)[0]
         if rarely(is_joint):  # the softmax loss is the log loss of each class's log odds

@@ -6,13 +6,12 @@ models one row.
 
 import numpy as np
 
-from fastsgd._kernels.examples import Examples, target_and_weight
+from fastsgd._kernels.examples import Examples, RowNumbers, target_and_weight
 from fastsgd._kernels.losses import loss_terms
 from fastsgd._kernels.models import RECENT
 from fastsgd._kernels.rows import is_dense, prefetch_distance, prefetch_row, squared_norm
 from fastsgd._kernels.sgd.schedules import Rule, decay, fill_decays, shrink_factor
 from fastsgd._kernels.sgd.state import GROUP, Block, Extra, Pass, block_rows
-from fastsgd._kernels.shuffle import RowNumbers
 from fastsgd._simd import runs
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import add, get, item, load, put, store

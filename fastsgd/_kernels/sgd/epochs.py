@@ -68,11 +68,13 @@ def learn(
     if not mode & Mode.resume:
         for state in states:
             state.has_begun = False
-    line = 0
+    line, stride = 0, targets.size // rows.n_rows
     for state in states:
         if not state.has_begun:
             begin(rows, columns, steps, models, weights, state)
-        examples = _examples(rows, targets, sample_weights, state)
+        class_weights = item(state.positive_weight, 0), item(state.negative_weight, 0)
+        role = Role(0, int(item(state.first, 0)), item(state.positive, 0), *class_weights)
+        examples = Examples(rows, targets, stride, sample_weights, role, orders.numbers, 0, 0)
         while _is_running(state):
             if budget <= 0:
                 return Reply.paused.value, 0.0, 0.0
@@ -102,13 +104,6 @@ def learn(
         return Reply.withheld.value, first_loss, recent_loss
     publish(columns, results, states, models)
     return Reply.published.value, first_loss, recent_loss
-
-
-@inline
-def _examples(rows: Rows, targets: Floats, sample_weights: Floats, state: Pass) -> Examples:
-    class_weights = item(state.positive_weight, 0), item(state.negative_weight, 0)
-    role = Role(0, int(item(state.first, 0)), item(state.positive, 0), *class_weights)
-    return Examples(rows, targets, targets.size // rows.n_rows, sample_weights, role)
 
 
 @inline

@@ -7,21 +7,13 @@ row. The penalty is l2/2 · |w|² + l1 · |w|₁, on weights stored as w = scale
 import math
 from enum import IntEnum
 
+from fastsgd._simd import vectors
 from fastsgd._simd.elementary import exp, log, polynomial
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import store
 from fastsgd._simd.runs import column_run, last, ramp
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import (
-    COLUMNS_AT_ONCE,
-    anywhere,
-    filled,
-    maximum,
-    minimum,
-    rolled,
-    sqrt,
-    where,
-)
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, filled, maximum, minimum, sqrt, where
 
 DECAYS_AT_ONCE = 256
 
@@ -50,7 +42,7 @@ def fill_decays(decays: Floats, age: float, power: float, count: int) -> None:
     is_late = age > 64 * DECAYS_AT_ONCE * max(abs(power), 1.0)
     middle, series = age + DECAYS_AT_ONCE / 2, _binomial_series(power)
     at_middle, per_age = 0.0, 1.0 / middle
-    for at in rolled(-COLUMNS_AT_ONCE * is_late, count, COLUMNS_AT_ONCE):
+    for at in vectors.rolled(-COLUMNS_AT_ONCE * is_late, count, COLUMNS_AT_ONCE):
         ages = ramp(column_run(0.0)) + (age + at)
         if is_late and at >= 0:
             store(decays, at, at_middle * polynomial((ages - middle) * per_age, series))
