@@ -15,7 +15,7 @@ from fastsgd._simd.types import Real
 from fastsgd._simd.vectors import clip, filled, maximum, minimum, sqrt, where
 
 _TINY, _NEGLIGIBLE = 1e-300, 1e-9
-_NEAR = 0.1
+_NEAR = 0.1  # of a probability
 
 
 class RowLoss(NamedTuple):
@@ -87,7 +87,7 @@ def smoothed(loss: RowLoss, target: Real, score: Real, mu: float) -> tuple[Real,
 
 
 @inline
-def secant_curvature(
+def secant(
     loss: RowLoss, target: Real, score: Real, mu: float, slope: Real, dual: Real, damping: float
 ) -> Real:
     """The slope's change from the score where it equals `dual` to this one, over that distance.
@@ -99,26 +99,27 @@ def secant_curvature(
     dual, width = clip(dual, low, high), loss.gamma + mu
     error = score - target + 0.5 * mu * (low + high)
     edge = clip(where(dual != 0.0, dual * UNBOUNDED, error), -loss.epsilon, loss.epsilon)
-    secant = abs(slope - dual) / (abs(error - edge - width * dual) + _TINY)
+    ratio = abs(slope - dual) / (abs(error - edge - width * dual) + _TINY)
     if damping:
         distance = abs(abs(error - width * slope) - loss.epsilon)
-        secant = maximum(secant, damping / (distance * distance + _TINY))
-    secant = where(secant * width > _NEGLIGIBLE, secant, 0.0)
+        ratio = maximum(ratio, damping / (distance * distance + _TINY))
+    ratio = where(ratio * width > _NEGLIGIBLE, ratio, 0.0)
     inside = minimum(minimum(slope - low, high - slope), abs(error) - loss.epsilon + _TINY)
-    return where(inside > 0.0, 1.0 / width, minimum(secant, 1.0 / width))
+    return where(inside > 0.0, 1.0 / width, minimum(ratio, 1.0 / width))
 
 
 @inline
 def logarithmic_mean(value: Real, change: Real) -> Real:
     """About (b - a) / (log b - log a) for a = value and b = a + change (Carlson, 1972). It is the
-    slope of a secant of exp, and unlike the true mean it stays positive as b reaches zero."""
+    slope of a secant of exp, and unlike the true mean it stays positive as b reaches zero. Small
+    changes count as none, since near the optimum a tangent converges faster."""
     other = maximum(value + change - clip(change, -_NEAR * value, _NEAR * value), 0.0)
     return (value + other + 4.0 * sqrt(value * other)) * (1 / 6)
 
 
 @inline
 def logistic_secant(slope: Real, curvature: Real, change: Real) -> Real:
-    """`secant_curvature` for a dual variable that is a `change` from the slope. Where the loss
+    """`secant` for a dual variable that is a `change` from the slope. Where the loss
     flattens out, it makes one step of what Newton's method would take many for."""
     miss, hit = abs(slope), curvature / maximum(abs(slope), curvature)
     change = clip(where(slope > 0.0, change, -change), -miss, hit)
@@ -128,7 +129,7 @@ def logistic_secant(slope: Real, curvature: Real, change: Real) -> Real:
 
 @inline
 def exact_terms(loss: RowLoss, target: Real, score: Real) -> tuple[Real, Real, Real]:
-    """The value, slope and curvature. Piecewise losses leave the last to `secant_curvature`."""
+    """The value, slope and curvature. Piecewise losses leave the last to `secant`."""
     if loss.is_piecewise:
         zero = filled(score, 0.0)
         slope = proximal_slope(loss, target, score, zero, 0.0)

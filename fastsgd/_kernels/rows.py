@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, column_run
-from fastsgd._simd.types import AnyFloats, Floats, Indices, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, filled, opaque, rolled, usually, width
+from fastsgd._simd.types import AnyFloats, Indices, Real
+from fastsgd._simd.vectors import WIDEST, filled, opaque, rolled, usually, width
 
 _PREFETCH_BYTES, FARTHEST_PREFETCH = 4096, 48
 _SHORT_ROW = 24  # entries
@@ -55,6 +55,9 @@ is_dense = by_layout(lambda rows: True, lambda rows: False)
 
 # A vector of a dense row's columns, or one entry of a sparse row.
 cell_run = by_layout(lambda rows: column_run(0.0), lambda rows: 0.0)
+
+# The column of a run that is so far into the row whose entries begin at `first`.
+column_at = by_layout(lambda _, __, at: at, lambda rows, first, at: item(rows.columns, first + at))
 
 # The range of a row in `values`.
 extent = by_layout(
@@ -149,30 +152,11 @@ def _sparse_dot(rows: SparseRows, row: int, ahead: int, weights: AnyFloats, lane
 dot = by_layout(_dense_dot, _sparse_dot)
 
 
-def _dense_add(rows: DenseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:
-    run, (first, end) = column_run(0.0), extent(rows, row)
-    for at in range(first, end, COLUMNS_AT_ONCE):
-        is_whole = usually(at + COLUMNS_AT_ONCE <= end)
+@inline
+def add_row(rows: Rows, row: int, factor: float, sums: AnyFloats, is_signed: bool = True) -> None:
+    """sums += factor · row, or else its magnitudes, where `sums` is padded."""
+    run, (first, end) = cell_run(rows), extent(rows, row)
+    for at in rolled(first, end, width(run)):
+        column, is_whole = column_at(rows, first, at - first), usually(at + width(run) <= end)
         x = load(rows.values, at, run) if is_whole else load_up_to(rows.values, at, end - at, run)
-        store(sums, at - first, load(sums, at - first, run) + factor * (x if is_signed else abs(x)))
-
-
-def _sparse_add(rows: SparseRows, row: int, factor: float, is_signed: bool, sums: Floats) -> None:
-    for entry in rolled(*extent(rows, row), 1):
-        column, x = item(rows.columns, entry), item(rows.values, entry)
-        store(sums, column, item(sums, column) + factor * (x if is_signed else abs(x)))
-
-
-_add = by_layout(_dense_add, _sparse_add)
-
-
-@inline
-def add_row(rows: Rows, row: int, factor: float, sums: AnyFloats) -> None:
-    """sums += factor · row, where `sums` is padded."""
-    _add(rows, row, factor, True, sums)
-
-
-@inline
-def add_magnitudes(rows: Rows, row: int, factor: float, sums: Floats) -> None:
-    """sums += factor · |row|"""
-    _add(rows, row, factor, False, sums)
+        store(sums, column, load(sums, column, run) + factor * (x if is_signed else abs(x)))

@@ -169,7 +169,7 @@ class DualAscent:
         data, loss = self._data, self._objective.loss
         rates = 1 / (self._l2 * data.n_rows), self._intercept_rate
         inputs = self._examples, order, loss, data.classes is not None
-        buffers = self._shift, self._scales, self._lanes, self._line, self._duals, self._gaps
+        buffers = (self._shift, self._scales), self._lanes, self._line, self._duals, self._gaps
         sums.run(ascent.ascend, *inputs, *rates, *buffers, self._matrix, kind=self._line.itemsize)
         self._drift += intercepts
         self._threshold()

@@ -109,7 +109,7 @@ class Newton:
         n_rows, is_piecewise, old_mu = self._n_rows, objective.loss.is_piecewise, certificate.mu
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
         # Softmax takes its Hessian only for the next step.
-        is_expanded = step.ndim > 1 or not (self._model.is_sampled or self._missed)
+        is_expanded = step.ndim > 1 or not (0 < self._model.rows < math.inf or self._missed)
         for _ in range(_MOST_BACKTRACKS):
             trial = start + length * step
             if is_expanded:

@@ -95,10 +95,6 @@ class QuadraticModel:
     def is_exact(self) -> bool:
         return self.rows == math.inf
 
-    @property
-    def is_sampled(self) -> bool:
-        return 0 < self.rows < math.inf
-
     def expand(self, theta: Floats, smoothing: Smoothing) -> PrimalSums:
         check_cancelled()
         shift = self._padded_shift if self.rows else NOTHING

@@ -5,17 +5,17 @@ with itself precondition conjugate gradients.
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastsgd._data import sums
 from fastsgd._data.dataset import Summable, class_totals
-from fastsgd._data.sums import NOTHING, DualSums, PrimalSums
+from fastsgd._data.sums import NOTHING, DualSums, PrimalSums, ThetaList
 from fastsgd._data.views import FLOAT32
+from fastsgd._kernels.batch import softmax
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
-from fastsgd._kernels.batch.softmax import TABLES, Scratch, softmax_curvatures, softmax_sums
 from fastsgd._kernels.duality import Smoothing, row_loss
 from fastsgd._kernels.examples import Examples
 from fastsgd._kernels.losses import SOFTMAX
@@ -30,38 +30,28 @@ from fastsgd._threads import check_cancelled
 
 _ABSENT = 1e-30  # the share of a class that has no weight
 _MOST_BALANCINGS = 20
-_NO_MODEL = np.empty((0, 1))
+_NO_MODEL, _PRIMAL = np.empty((0, 1)), (NOTHING, NOTHING)
 
 
-def _scratch(rows: Rows, class_weights: Any) -> Scratch:
-    unit, side = np.zeros(size := sums.line_size(rows)), padded(class_weights.size)
-    unit[rows.n_columns : rows.n_columns + 1] = 1.0
-    space = aligned_zeros((end := ROWS_AT_ONCE * TABLES * side) + (ROWS_AT_ONCE * size or side))
-    return Scratch(class_weights.ravel(), unit, space[end:], space[:end].reshape(TABLES, -1))
+def _scratch(rows: Rows, class_weights: Any) -> softmax.Scratch:
+    end = ROWS_AT_ONCE * softmax.TABLES * (side := padded(class_weights.size))
+    space = aligned_zeros(end + (ROWS_AT_ONCE * sums.line_size(rows) or side))
+    space[softmax.CLASS_WEIGHTS :][: class_weights.size] = class_weights
+    return space[:end].reshape(softmax.TABLES, -1), space[end:]
 
 
-class _Pass(NamedTuple):
-    """The arguments of `softmax_sums`, for any block of rows."""
-
-    cap: float
-    class_weights: Any
-    theta: Floats  # or the intercepts alone
-    with_gradient: bool = True
-    earlier: Floats = _NO_MODEL
-    duals: AnyFloats = NOTHING
-    factors: Floats = NOTHING
-
-    def sums(self, examples: Examples, state: Floats = NOTHING) -> DualSums:
-        rows, size, duals = examples.rows, len(self.theta), self.duals
-        flows, sizes = np.zeros((size, size)), np.zeros(padded(rows.n_columns))
-        matrix, gradient = sums.new_matrix(rows, size * self.with_gradient)
-        models = sums.matrix_of(rows, self.theta), sums.matrix_of(rows, self.earlier)
-        inputs = state.view(FLOAT32), _scratch(rows, self.class_weights), models
-        others = self.cap, duals, self.factors, (matrix, flows.ravel(), sizes)
-        loss, tangent = sums.run(softmax_sums, examples, *inputs, *others, kind=duals.itemsize)
-        gradient[:, -1] += matrix.intercepts
-        np.fill_diagonal(flows, 0.0)
-        return DualSums(loss, math.nan, tangent, flows, 0.0, gradient, sizes[: rows.n_columns])
+def _sums(examples: Examples, state: Floats, class_weights: Any, *arguments: Any) -> DualSums:
+    (thetas, with_gradient, cap, duals, factors), rows = arguments, examples.rows
+    flows, sizes = np.zeros((size := class_weights.size, size)), np.zeros(padded(rows.n_columns))
+    matrix, gradient = sums.new_matrix(rows, size * with_gradient)
+    unit = np.eye(1, sums.line_size(rows), rows.n_columns)[0]
+    models = *[sums.matrix_of(rows, theta) for theta in thetas], unit
+    inputs = examples, state.view(FLOAT32), _scratch(rows, class_weights), models, cap, duals
+    outputs = matrix, flows.ravel(), sizes
+    loss, tangent = sums.run(softmax.softmax_sums, *inputs, factors, outputs, kind=duals.itemsize)
+    gradient[:, -1] += matrix.intercepts
+    np.fill_diagonal(flows, 0.0)
+    return DualSums(loss, math.nan, tangent, flows, 0.0, gradient, sizes[: rows.n_columns])
 
 
 class SoftmaxObjective(Objective):
@@ -94,22 +84,26 @@ class SoftmaxObjective(Objective):
         common[-1] *= self.fixed_intercept is None
         return theta - common
 
-    def total(self, state: Any, *arguments: Any) -> DualSums:
+    def total(self, state: Any, thetas: Any, with_gradient: bool, dual: Any = _PRIMAL) -> DualSums:
+        """`softmax_sums` of two `thetas`, which may be intercepts alone. `dual` holds its duals and
+        factors."""
         check_cancelled()
-        function = _Pass(self.loss.excess or math.inf, self.data.class_weights, *arguments).sums
-        return self.data.total(function) if state is None else self.data.total_with(state, function)
+        given = self.data.class_weights, thetas, with_gradient, self.loss.excess or math.inf, *dual
+        if state is NOTHING:
+            return self.data.total(_sums, state, *given)
+        return self.data.total_with(state, _sums, *given)
 
     def sums(self, theta: Floats, with_gradient: bool = False, mu: float = 0.0) -> PrimalSums:
         if theta.shape[1] == 1:
             theta = np.hstack((self.origin[:, :-1], theta))
-        return _primal(self.total(None, theta, with_gradient))
+        return _primal(self.total(NOTHING, (theta, _NO_MODEL), with_gradient))
 
     def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
         table = np.full((len(step), len(step)), factors).ravel()
         if isinstance(state, tuple):
-            found = self.total(state[0], state[1] + step, True, state[1], NOTHING, table)
+            found = self.total(state[0], (state[1] + step, state[1]), True, (NOTHING, table))
         else:
-            found = self.total(None, step, step.shape[1] > 1, _NO_MODEL, state, table)
+            found = self.total(NOTHING, (step, _NO_MODEL), step.shape[1] > 1, (state, table))
         return found._replace(gradient=found.gradient[:, :-1])
 
     def dual_state(self, duals: AnyFloats) -> tuple[Any, Factors]:
@@ -139,17 +133,13 @@ def _primal(found: DualSums) -> PrimalSums:
     return PrimalSums._make((*[loss] * 3, *[0.0] * 7, gradient, (flows + flows.T).sum(0) / 2))
 
 
-def _curvatures(
-    examples: Examples, state: Floats, class_weights: Any, *sampling: Any
-) -> tuple[Floats, ...]:
-    (shift, pairs, _), rows, size = sampling, examples.rows, class_weights.size
-    blocks = (
-        np.zeros((len(pairs), sums.waiting_size(shift.size))),
-        np.zeros((len(pairs), shift.size**2)),
-    )
+def _curvatures(examples: Examples, state: Floats, weights: Any, *sampling: Any) -> ThetaList:
+    """The blocks, and the two moments. `weights` are those of the classes."""
+    (shift, pairs, _), rows, size = sampling, examples.rows, weights.size
+    blocks = [np.zeros((len(pairs), n)) for n in (sums.waiting_size(shift.size), shift.size**2)]
     (totals, first), (squares, second) = (sums.new_matrix(rows, size) for _ in range(2))
-    inputs = state.view(FLOAT32), _scratch(rows, class_weights), *sampling
-    sums.run(softmax_curvatures, examples, *inputs, blocks, (totals, squares))
+    inputs = state.view(FLOAT32), _scratch(rows, weights), *sampling
+    sums.run(softmax.softmax_curvatures, examples, *inputs, tuple(blocks), (totals, squares))
     first[:, -1] = second[:, -1] = first[:, -1] + totals.intercepts
     return blocks[1], first, second
 
@@ -167,10 +157,10 @@ class SoftmaxModel(QuadraticModel):
         if not isinstance(self.state, tuple):
             self.state = self._data.new_state((len(theta) + 1) // 2), theta
         (means, earlier), self.state = self.state, (self.state[0], theta)
-        return _primal(self._objective.total(means, theta, True, earlier))
+        return _primal(self._objective.total(means, (theta, earlier), True))
 
     def _product(self, vector: Floats) -> Floats:
-        return self._objective.total(self.state[0], vector).gradient
+        return self._objective.total(self.state[0], (vector, _NO_MODEL), True).gradient
 
     def _curvatures(self, sums: PrimalSums) -> tuple[Floats, Floats, Floats]:
         (n_classes, size), shift, data = self.state[1].shape, self._padded_shift, self._data

@@ -58,8 +58,7 @@ def ascend(
     has_classes: bool,
     rate: float,
     intercept_rate: float,
-    shift: Floats,
-    scales: Floats,
+    units: products.Units,
     lanes: Floats,
     line: AnyFloats,
     duals: AnyFloats,
@@ -83,7 +82,7 @@ def ascend(
             factor *= item(lanes[POSITIVE_WEIGHT], int(stored_targets(examples, row, 0, 0.0)))
         if factor == 0.0:
             continue
-        norm = products.read_row(rows, row, ahead, shift, scales, line) + intercept_rate
+        norm = products.read_row(rows, row, ahead, units, line) + intercept_rate
         products.row_scores(rows, row, line, matrix, lanes[_SCORE])
         if is_joint:
             softmax(lanes[_SCORE], n_models, lanes[_SCORE], 0.0)

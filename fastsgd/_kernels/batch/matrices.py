@@ -72,14 +72,14 @@ def copy_row(rows: Rows, row: int, factor: float, shift: Floats, lines: Floats, 
 
 @inline
 def sample_rows(
-    examples: Examples, shares: Floats, limit: float, shift: Floats, sums: Waiting
+    examples: Examples, first: int, shares: Floats, limit: float, shift: Floats, sums: Waiting
 ) -> None:
-    """Add share · a aᵀ for each a = [row, 0] + shift. Rows whose share is under the `limit` are
-    sampled in proportion to it (Xu and others, 2016)."""
+    """Add share · a aᵀ for each a = [row, 0] + shift of a block. Rows whose share is under the
+    `limit` are sampled in proportion to it (Xu and others, 2016)."""
     rows, (waiting, matrix) = examples.rows, sums
     taken, passed, lines = int(item(waiting, 0)), item(waiting, 1), waiting[WIDEST:]
-    for position in range(examples.start, examples.stop):
-        share = item(shares, position - examples.start)
+    for position in range(first, min(first + ROWS_AT_ONCE, examples.stop)):
+        share = item(shares, position - first)
         passed += min(share, limit)
         if share != 0.0 and passed >= limit:
             root = math.sqrt(max(share, limit))

@@ -7,10 +7,10 @@ latest primal pass. Outputs that are empty are left out.
 
 from fastsgd._kernels import duality
 from fastsgd._kernels.batch.matrices import add_waiting_rows, sample_rows
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, block_at
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.examples import Examples, row_number, target_and_weight
 from fastsgd._kernels.losses import LOG_LOSS
-from fastsgd._kernels.rows import add_magnitudes, add_row, dot, prefetch_distance
+from fastsgd._kernels.rows import add_row, dot, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, unpacked
@@ -91,9 +91,7 @@ def primal_sums(
                 old_score, old_slope, old_curvature = _stored(state, first + at)
                 dual = old_slope + old_curvature * (score - old_score)
                 if loss.is_piecewise:
-                    curvature = duality.secant_curvature(
-                        loss, target, score, mu, slope, dual, damping
-                    )
+                    curvature = duality.secant(loss, target, score, mu, slope, dual, damping)
                 elif loss.code == LOG_LOSS and anywhere(old_curvature > 0.0):
                     curvature = duality.logistic_secant(slope, curvature, dual - slope)
                 store(state, first + at, score)
@@ -115,8 +113,9 @@ def primal_sums(
             if item(scratch, _SLOPES + at) != 0.0:
                 add_row(rows, row_number(examples, first + at), scratch[_SLOPES + at], gradient)
         if shift.size:
-            part, shares = block_at(examples, first), scratch[_CURVATURES:]
-            sample_rows(part, shares, threshold, shift, (waiting, hessian))
+            sample_rows(
+                examples, first, scratch[_CURVATURES:], threshold, shift, (waiting, hessian)
+            )
     add_waiting_rows(waiting, theta.size, hessian)
     of_values = unpacked(collapse_four(losses, values, previous_values, gaps))
     of_weights = unpacked(collapse_four(weights, squared_weights, slopes, squared_slopes))
@@ -164,7 +163,7 @@ def dual_sums(
             row, factor = row_number(examples, first + at), item(scratch, _SLOPES + at)
             if factor != 0.0:
                 add_row(examples.rows, row, factor, gradient)
-                add_magnitudes(examples.rows, row, abs(factor), magnitudes)
+                add_row(examples.rows, row, abs(factor), magnitudes, False)
     return *unpacked(collapse_four(losses, slopes, tangents, positives)), collapse(negatives, 0.0)
 
 

@@ -16,6 +16,8 @@ from fastsgd._simd.runs import collapse, collapse_four, column_run, wide_run
 from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, rolled, width
 
+Units = tuple[Floats, Floats]  # the columns' shift, which may be empty, and their scales
+
 
 class Matrix(NamedTuple):
     """Flat weights: a padded line for each model if rows are dense, else a line for each column."""
@@ -24,30 +26,25 @@ class Matrix(NamedTuple):
     intercepts: Floats
 
 
-def _read_dense(
-    rows: DenseRows, row: int, ahead: int, shift: Floats, scales: Floats, line: AnyFloats
-) -> float:
-    squares = column_run(0.0)
+def _read_dense(rows: DenseRows, row: int, ahead: int, units: Units, line: AnyFloats) -> float:
+    (shift, scales), squares = units, column_run(0.0)
     for at in rolled(0, rows.n_columns, COLUMNS_AT_ONCE):
         prefetch(rows.values, ahead * rows.n_columns + at)
         x = load_up_to(rows.values, row * rows.n_columns + at, rows.n_columns - at, squares)
         if shift.size:
             x += load_up_to(shift, at, rows.n_columns - at, x)
-        if scales.size:
-            x *= load_up_to(scales, at, rows.n_columns - at, x)
+        x *= load_up_to(scales, at, rows.n_columns - at, x)
         store(line, at, x)
         squares += x * x
     return collapse(squares, 0.0)
 
 
-def _read_sparse(
-    rows: SparseRows, row: int, ahead: int, shift: Floats, scales: Floats, line: AnyFloats
-) -> float:
+def _read_sparse(rows: SparseRows, row: int, ahead: int, units: Units, line: AnyFloats) -> float:
     layout.prefetch_row(rows, ahead)
     return layout.squared_norm(rows, row)
 
 
-# Returns a row's squared norm. A dense one goes into the padded `line`, with any shift and scales.
+# Returns a row's squared norm. A dense one goes into the padded `line`, in these units.
 read_row = by_layout(_read_dense, _read_sparse)
 
 
@@ -123,7 +120,8 @@ class Block(NamedTuple):
     """Up to `ROWS_AT_ONCE` rows. A table about them has a line of that length for each model."""
 
     examples: Examples
-    weights: Floats  # whatever a row without weight holds, it plays no part
+    first: int
+    weights: Floats  # and as many zeros. Whatever a row without weight holds, it plays no part
     lines: Floats  # the dense rows, each with a 1 for the intercept; otherwise scratch space
 
 
@@ -131,7 +129,7 @@ class Block(NamedTuple):
 def read_block(rows: Rows, block: Block, shift: Floats) -> None:
     """Dense rows become [row, 0] + shift."""
     for at in range(ROWS_AT_ONCE * layout.is_dense(rows)):
-        row = row_number(block.examples, block.examples.start + at)
+        row = row_number(block.examples, block.first + at)
         copy_row(rows, row, 1.0 * (block.weights[at] != 0.0), shift, block.lines, at)
 
 
@@ -144,10 +142,10 @@ def _dense_block_scores(rows: DenseRows, block: Block, matrix: Matrix, table: Fl
 
 
 def _sparse_block_scores(rows: SparseRows, block: Block, matrix: Matrix, table: Floats) -> None:
-    part, weights, line = block
-    for at in range(part.stop - part.start):
-        prefetch_weights(rows, row_number(part, part.start + at + 1), matrix)
-        row_scores(rows, row_number(part, part.start + at), line, matrix, line)
+    examples, first, weights, line = block
+    for at in range(ROWS_AT_ONCE):
+        prefetch_weights(rows, row_number(examples, first + at + 1), matrix)
+        row_scores(rows, row_number(examples, first + at), line, matrix, line)
         for k in range(matrix.intercepts.size):
             store(table, k * ROWS_AT_ONCE + at, item(line, k) if weights[at] else 0.0)
 
@@ -155,25 +153,23 @@ def _sparse_block_scores(rows: SparseRows, block: Block, matrix: Matrix, table: 
 block_scores = by_layout(_dense_block_scores, _sparse_block_scores)
 
 
-def _dense_block_steps(_: Rows, block: Block, table: Floats, matrix: Matrix, power: int) -> None:
+def _dense_block_steps(_: Rows, block: Block, table: Floats, sums: Matrix, power: int) -> None:
     lines, shape = block.lines, (ROWS_AT_ONCE, block.lines.size // ROWS_AT_ONCE)
     for at in range(lines.size * (power == 2)):
         store(lines, at, item(lines, at) * item(lines, at))
-    for k in range(0, matrix.intercepts.size, 4):
+    for k in range(0, sums.intercepts.size, 4):
         for j in range(0, shape[1], width(wide_run(0.0))):
-            add_tile(table, (ROWS_AT_ONCE, 1), lines, shape, 1.0, (k, j), matrix.weights)
+            add_tile(table, (ROWS_AT_ONCE, 1), lines, shape, 1.0, (k, j), sums.weights)
 
 
-def _sparse_block_steps(
-    rows: Rows, block: Block, table: Floats, matrix: Matrix, power: int
-) -> None:
-    part, _, line = block
-    for at in range(part.stop - part.start):
-        prefetch_weights(rows, row_number(part, part.start + at + 1), matrix)
-        for k in range(matrix.intercepts.size):
+def _sparse_block_steps(rows: Rows, block: Block, table: Floats, sums: Matrix, power: int) -> None:
+    examples, first, _, line = block
+    for at in range(ROWS_AT_ONCE):
+        prefetch_weights(rows, row_number(examples, first + at + 1), sums)
+        for k in range(sums.intercepts.size):
             store(line, k, item(table, k * ROWS_AT_ONCE + at))
-            store(matrix.intercepts, k, item(matrix.intercepts, k) + item(line, k))
-        add_steps(rows, row_number(part, part.start + at), line, line, matrix, power)
+            store(sums.intercepts, k, item(sums.intercepts, k) + item(line, k))
+        add_steps(rows, row_number(examples, first + at), line, line, sums, power)
 
 
 # Add the table of steps times the rows [x, 1]. The `power` 2 squares them, and uses the block up.

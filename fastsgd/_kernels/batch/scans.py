@@ -2,22 +2,15 @@
 
 from fastsgd._kernels import rows as layout
 from fastsgd._kernels.examples import Examples, row_number, target_and_weight
-from fastsgd._kernels.rows import DenseRows, SparseRows, extent, is_dense, prefetch_distance
+from fastsgd._kernels.rows import Rows, cell_run, column_at, extent, is_dense, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
+from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import column_run
-from fastsgd._simd.types import AnyFloats, Floats, Real
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, maximum, rolled, where
+from fastsgd._simd.types import AnyFloats, Floats
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, rolled, where, width
 
 ROWS_AT_ONCE = 32
 """Losses are taken for so many rows at a time, so that they can be taken in vectors."""
-
-
-@inline
-def block_at(examples: Examples, first: int) -> Examples:
-    rows, targets, stride, weights, role, numbers, _, stop = examples
-    stop = min(first + ROWS_AT_ONCE, stop)
-    return Examples(rows, targets, stride, weights, role, numbers, first, stop)
 
 
 @kernel
@@ -47,31 +40,17 @@ def read_targets(examples: Examples, targets: Floats, weights: Floats) -> None:
 
 
 @inline
-def _add_deviation(sums: Floats, column: int, x: Real, weight: float) -> None:
-    deviation, size = x - load(sums, column, x), sums.size // 4
-    first, second, third = size + column, 2 * size + column, 3 * size + column
-    store(sums, first, load(sums, first, x) + weight * deviation)
-    store(sums, second, load(sums, second, x) + weight * deviation * deviation)
-    store(sums, third, load(sums, third, x) + where(x != 0.0, weight, 0.0))
-
-
-def _dense_deviations(rows: DenseRows, row: int, ahead: int, weight: float, sums: Floats) -> None:
-    first = row * rows.n_columns
-    for column in rolled(0, rows.n_columns, COLUMNS_AT_ONCE):
-        prefetch(rows.values, ahead * rows.n_columns + column)
-        x = load_up_to(rows.values, first + column, rows.n_columns - column, column_run(0.0))
-        _add_deviation(sums, column, x, weight)
-
-
-def _sparse_deviations(rows: SparseRows, row: int, ahead: int, weight: float, sums: Floats) -> None:
-    layout.prefetch_row(rows, ahead)
-    first, end = extent(rows, row)
-    for entry in range(first, end):
-        if item(rows.values, entry) != 0.0:
-            _add_deviation(sums, item(rows.columns, entry), item(rows.values, entry), weight)
-
-
-_add_deviations = layout.by_layout(_dense_deviations, _sparse_deviations)
+def _add_deviations(rows: Rows, row: int, weight: float, sums: Floats) -> None:
+    """A stored zero of a sparse row counts as not stored."""
+    (first, end), size, run = extent(rows, row), sums.size // 4, cell_run(rows)
+    for at in rolled(0, end - first, width(run)):
+        own = column_at(rows, first, at)
+        x = load_up_to(rows.values, first + at, end - first - at, run)
+        count, deviation = where(x != 0.0, weight, 0.0), x - load(sums, own, x)
+        term = deviation * (filled(x, weight) if is_dense(rows) else count)
+        store(sums, size + own, load(sums, size + own, x) + term)
+        store(sums, 2 * size + own, load(sums, 2 * size + own, x) + term * deviation)
+        store(sums, 3 * size + own, load(sums, 3 * size + own, x) + count)
 
 
 @kernel
@@ -94,7 +73,8 @@ def column_moments(examples: Examples, factors: Floats, sums: Floats) -> float:
             if total == 0.0:
                 layout.add_row(rows, row, 1.0, sums)
             total += weight
-            _add_deviations(rows, row, ahead, weight, sums)
+            layout.prefetch_row(rows, ahead)
+            _add_deviations(rows, row, weight, sums)
     for at in rolled(0, size if total else 0, COLUMNS_AT_ONCE):
         origin = load(sums, at, column_run(0.0))
         unstored = 0.0 * origin if is_dense(rows) else total - load(sums, 3 * size + at, origin)

@@ -9,15 +9,14 @@ equal the Hessian.
 """
 
 import math
-from typing import NamedTuple
 
 from fastsgd._kernels.batch.matrices import Waiting, add_waiting_rows, sample_rows
 from fastsgd._kernels.batch.products import Block, Matrix, add_block_steps, block_scores, read_block
-from fastsgd._kernels.batch.scans import ROWS_AT_ONCE, block_at
+from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.duality import logarithmic_mean
 from fastsgd._kernels.examples import Examples, row_number, target_and_weight
 from fastsgd._kernels.losses import logistic_terms
-from fastsgd._kernels.rows import add_magnitudes, prefetch_row
+from fastsgd._kernels.rows import add_row, prefetch_row
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, store
@@ -28,16 +27,11 @@ from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, minimum, rol
 _FARTHEST = 200.0  # below the highest score; products of such probabilities are not subnormal
 _LEAST_SINGLE = 1e-37
 
-# Scratch space: tables about a block of rows. The first holds their weights, zeros and classes.
+# Scratch space has tables about a block of rows, and then its `lines`. The first table holds the
+# rows' weights, zeros, the rows' classes, and the classes' weights.
 _NOTES, _SCORES, _EARLIER, _PROBABILITIES, _SLOPES, _FACTORS, TABLES = range(7)
-_CLASSES = 2 * ROWS_AT_ONCE
-
-
-class Scratch(NamedTuple):
-    class_weights: Floats
-    unit: Floats  # zeros, and a 1 for the intercept
-    lines: Floats
-    tables: Floats
+_CLASSES, CLASS_WEIGHTS = 2 * ROWS_AT_ONCE, 3 * ROWS_AT_ONCE
+Scratch = tuple[Floats, Floats]
 
 
 @inline
@@ -62,15 +56,14 @@ def softmax(scores: Floats, n_classes: int, out: Floats, lanes: Real) -> Real:
 @inline
 def _read(examples: Examples, first: int, scratch: Scratch) -> Block:
     """Note the weights and classes of a block."""
-    rows, notes = examples.rows, scratch.tables[_NOTES]
-    block = Block(block_at(examples, first), notes, scratch.lines)
+    notes = scratch[0][_NOTES]
     for at in range(ROWS_AT_ONCE):
         target, weight = target_and_weight(examples, row_number(examples, first + at), 0.0)
-        weight *= item(scratch.class_weights, int(target)) * (first + at < examples.stop)
+        weight *= item(notes, CLASS_WEIGHTS + int(target)) * (first + at < examples.stop)
         notes[at], notes[_CLASSES + at] = weight, target
         if examples.row_numbers.size:
-            prefetch_row(rows, row_number(examples, first + at))
-    return block
+            prefetch_row(examples.rows, row_number(examples, first + at))
+    return Block(examples, first, notes, scratch[1])
 
 
 @inline
@@ -131,7 +124,7 @@ def softmax_sums(
     examples: Examples,
     state: AnyFloats,
     scratch: Scratch,
-    models: tuple[Matrix, Matrix],
+    models: tuple[Matrix, Matrix, Floats],
     cap: float,
     duals: AnyFloats,
     factors: Floats,
@@ -140,21 +133,21 @@ def softmax_sums(
     """Sum c u x into a gradient, for rows x of weight c. Returns the sums of the loss, up to each
     row's `cap`, and of L.
 
-    u is the slope at the first model, and a `state` moves there from the second. Without a second,
-    u is H times the scores instead. Given `factors`, u is the slope that the state predicts, or
-    else the row's `duals`, made feasible and times the factors.
+    The `models` are a theta, perhaps an earlier one, and the shift that gives a dense row its 1.
+    u is the slope at theta, to which a `state` moves from the earlier one. Without that one, u is H
+    times the scores instead. Given `factors`, u is the slope that the state predicts, or else the
+    row's `duals`, made feasible and times the factors.
 
     The flows have a line for each class, with the sum of its rows' c u. `factors` have that shape.
     """
-    (theta, earlier), (gradient, flows, magnitudes) = models, outputs
-    rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch.tables
+    (theta, earlier, unit), (gradient, flows, magnitudes) = models, outputs
+    rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch[0]
     notes, slopes, is_move = tables[_NOTES], tables[_SLOPES], earlier.weights.size > 0
     losses = tangents = column_run(0.0)
     for first in range(examples.start, examples.stop, ROWS_AT_ONCE):
-        block = _read(examples, first, scratch)
-        count = block.examples.stop - first
+        block, count = _read(examples, first, scratch), min(ROWS_AT_ONCE, examples.stop - first)
         if theta.weights.size:
-            read_block(rows, block, scratch.unit)
+            read_block(rows, block, unit)
             block_scores(rows, block, theta, tables[_SCORES])
         if is_move:
             block_scores(rows, block, earlier, tables[_EARLIER])
@@ -178,7 +171,7 @@ def softmax_sums(
                 store(flows, entry, item(flows, entry) + item(slopes, k * ROWS_AT_ONCE + at))
             if factors.size and gradient.intercepts.size:
                 size = -item(slopes, own * ROWS_AT_ONCE + at)
-                add_magnitudes(rows, row_number(examples, first + at), size, magnitudes)
+                add_row(rows, row_number(examples, first + at), size, magnitudes, False)
     return collapse(losses, 0.0), collapse(tangents, 0.0)
 
 
@@ -195,7 +188,7 @@ def softmax_curvatures(
 ) -> None:
     """For each of the `pairs` of classes j and k, sample Σ c |H_jk| a aᵀ for a = [row, 0] + shift.
     The `moments` sum c H_kk a and c H_kk a²; for these a sparse row is not shifted."""
-    rows, tables, (waiting, hessians) = examples.rows, scratch.tables, sums
+    rows, tables, (waiting, hessians) = examples.rows, scratch[0], sums
     end, zero = moments[0].intercepts.size * ROWS_AT_ONCE, column_run(0.0)
     scaled, own, shares = tables[_SCORES], tables[_SLOPES], tables[_FACTORS]
     for first in range(examples.start, examples.stop, ROWS_AT_ONCE):
@@ -212,7 +205,7 @@ def softmax_curvatures(
             for at in rolled(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
                 store(shares, at, load(scaled, j + at, zero) * load(m, k + at, zero))
             line, outputs = own[k:] if j == k else shares, (waiting[pair], hessians[pair])
-            sample_rows(block.examples, line, limits[pair], shift, outputs)
+            sample_rows(examples, first, line, limits[pair], shift, outputs)
         read_block(rows, block, shift)
         add_block_steps(rows, block, own, moments[0], 1)
         add_block_steps(rows, block, own, moments[1], 2)

@@ -34,8 +34,8 @@ from fastsgd._kernels.examples import (
 from fastsgd._kernels.losses import LOG_LOSS, NO_COUNTS, SOFTMAX, SQUARED_ERROR, loss_terms
 from fastsgd._kernels.models import RECENT, Models, Settings
 from fastsgd._kernels.online import preconditioner
-from fastsgd._kernels.online.preconditioner import WIDENING, Preconditioner, column_at, precondition
-from fastsgd._kernels.rows import DenseRows, Rows, add_row, cell_run, dot, extent, is_dense
+from fastsgd._kernels.online.preconditioner import WIDENING, Preconditioner, precondition
+from fastsgd._kernels.rows import Rows, add_row, cell_run, column_at, dot, extent, is_dense
 from fastsgd._kernels.sgd.schedules import decay
 from fastsgd._simd.elementary import exp, log
 from fastsgd._simd.jit import inline, kernel
@@ -140,7 +140,7 @@ def learn_online(examples: Examples, steps: float, online: Online) -> tuple[floa
 
 @inline
 def _is_moderate(values: AnyFloats) -> bool:
-    return layout.squared_norm(DenseRows(values, 1, values.size), 0) < LARGEST_SQUARES
+    return layout.squared_norm(layout.DenseRows(values, 1, values.size), 0) < LARGEST_SQUARES
 
 
 @inline
@@ -163,7 +163,7 @@ def _centre_models(rows: Rows, online: Online, sign: float) -> None:
                 store(coef, column, item(online.copy[k], column))
             store(online.copy[k], column, item(coef, column))
         if is_dense(rows):
-            shift += dot(DenseRows(online.p.centre, 1, rows.n_columns), 0, 0, coef, 0.0)
+            shift += dot(layout.DenseRows(online.p.centre, 1, rows.n_columns), 0, 0, coef, 0.0)
         if sign < 0.0:
             models.intercepts[int(own.model)] = own.intercept - shift
         own.intercept = models.intercepts[int(own.model)] + shift
@@ -438,7 +438,7 @@ def _penalise(rows: Rows, row: int, online: Online, k: int, length: float, gain:
         charged, charge = int(now) % rows.n_columns, length * settings.l2 * rows.n_columns
         along = p.inverse[charged * coef.size :]
         step = -item(coef, charged) / (max(1.0 / charge, 1e-150) + item(along, charged))
-        add_row(DenseRows(along, 1, rows.n_columns), 0, step, coef)
+        add_row(layout.DenseRows(along, 1, rows.n_columns), 0, step, coef)
         return
     for at in rolled(0, end - first, width(run)):
         column, elapsed = column_at(rows, first, at), 1.0

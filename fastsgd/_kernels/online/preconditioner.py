@@ -11,7 +11,7 @@ With x a row's deviation from the running centre, and h its curvature over the m
 from typing import NamedTuple
 
 from fastsgd._kernels.batch.matrices import subtract_outer_product, times_vector
-from fastsgd._kernels.rows import Rows, by_layout, cell_run, extent, is_dense
+from fastsgd._kernels.rows import Rows, cell_run, column_at, extent, is_dense
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse
@@ -32,12 +32,6 @@ class Preconditioner(NamedTuple):
     inverse: Floats  # the whole of P, flat; empty for wide rows
     deviation: Floats  # x, for the current row's entries
     direction: Floats  # P x
-
-
-# Dense rows are taken a vector of columns at a time, and sparse ones entry by entry.
-column_at = by_layout(
-    lambda rows, _, at: at, lambda rows, first, at: item(rows.columns, first + at)
-)
 
 
 @inline

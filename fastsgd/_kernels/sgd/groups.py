@@ -47,10 +47,8 @@ def _load_four(values: AnyFloats, starts: FourRows, column: int, left: int) -> F
 
 @inline
 def _prefetch_four(values: AnyFloats, starts: FourRows, column: int) -> None:
-    prefetch(values, starts[0] + column)
-    prefetch(values, starts[1] + column)
-    prefetch(values, starts[2] + column)
-    prefetch(values, starts[3] + column)
+    for start in starts:
+        prefetch(values, start + column)
 
 
 @inline
