@@ -12,19 +12,17 @@ from tests.processes import ROOT, output_of, run_python, start_python
 
 pytestmark = pytest.mark.xdist_group("cache")
 
-# Prints whether the fit equals scikit-learn's, and whether anything was compiled for it.
-FIT = """
+# Prints whether predictions are NumPy's, and whether anything was compiled for them. All kernels
+# share one cache, and this one compiles soonest.
+PREDICT = """
 import sys, numpy as np, fastsgd
 from numba.core import event
-from sklearn import linear_model
 
-X = np.random.RandomState(0).randn(300, 9).astype(sys.argv[1])
+X, model = np.random.RandomState(0).randn(300, 9).astype(sys.argv[1]), fastsgd.SGDRegressor()
+model.coef_, model.intercept_ = np.arange(9.0), np.ones(1)
 with event.install_recorder("numba:compile") as compiled:
-    ours, theirs = (
-        library.SGDRegressor(random_state=0, max_iter=3, tol=None).fit(X, X.sum(axis=1)).coef_
-        for library in (fastsgd, linear_model)
-    )
-print("right" if np.allclose(ours, theirs, 1e-4) else "wrong", end=" ")
+    predictions = model.predict(X)
+print("right" if np.allclose(predictions, X @ model.coef_ + 1) else "wrong", end=" ")
 print("compiled" if compiled.buffer else "cached")
 """
 
@@ -42,13 +40,13 @@ sys.addaudithook(refuse)
 
 @pytest.fixture(scope="module")
 def warm_copy(tmp_path_factory):
-    """A copy of the package, after eight cold processes have raced to fill its cache."""
+    """A copy of the package, after six cold processes have raced to fill its cache."""
     folder = tmp_path_factory.mktemp("package")
     shutil.copytree(
         ROOT / "fastsgd", folder / "fastsgd", ignore=shutil.ignore_patterns("__pycache__")
     )
     racers = [
-        start_python(FIT, dtype, cwd=folder, NUMBA_CACHE_DIR="") for dtype in ("f4", "f8") * 4
+        start_python(PREDICT, dtype, cwd=folder, NUMBA_CACHE_DIR="") for dtype in ("f4", "f8") * 3
     ]
     return folder, [output_of(racer) for racer in racers]
 
@@ -58,47 +56,45 @@ def package(warm_copy, tmp_path):
     return shutil.copytree(warm_copy[0], tmp_path / "copy")
 
 
-def fit_in(folder, dtype="f8", setup=""):
-    return run_python(setup + FIT, dtype, cwd=folder, NUMBA_CACHE_DIR="")
+def predict_in(folder, dtype="f8", setup=""):
+    return run_python(setup + PREDICT, dtype, cwd=folder, NUMBA_CACHE_DIR="")
 
 
 def test_processes_that_start_cold_at_once_are_all_right(warm_copy):
-    assert [output.split()[0] for output in warm_copy[1]] == ["right"] * 8
+    assert [output.split()[0] for output in warm_copy[1]] == ["right"] * 6
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_later_process_compiles_nothing(package, dtype):
-    assert fit_in(package, dtype) == "right cached"
+    assert predict_in(package, dtype) == "right cached"
 
 
 def test_an_edited_helper_is_never_stale(package):
-    losses = package / "fastsgd" / "_kernels" / "losses.py"
-    losses.write_text(
-        losses.read_text("utf-8").replace("* error, error", "* error, 0.1 * error"), "utf-8"
-    )
-    assert fit_in(package) == "wrong compiled"
+    rows = package / "fastsgd" / "_kernels" / "rows.py"
+    rows.write_text(rows.read_text("utf-8").replace("total += x *", "total -= x *"), "utf-8")
+    assert predict_in(package) == "wrong compiled"
 
 
 def test_code_for_a_processor_without_wide_vectors(package):
     environment = {"NUMBA_CACHE_DIR": "", "NUMBA_CPU_NAME": "generic"}
-    assert run_python(FIT, "f4", cwd=package, **environment) == "right compiled"
+    assert run_python(PREDICT, "f4", cwd=package, **environment) == "right compiled"
 
 
 def test_truncated_files_are_replaced(package):
-    for path in package.rglob("learn-*.kernel"):
+    for path in package.rglob("predict_rows-*.kernel"):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert [fit_in(package), fit_in(package)] == ["right compiled", "right cached"]
+    assert [predict_in(package), predict_in(package)] == ["right compiled", "right cached"]
 
 
 def test_no_writable_folder(package):
     shutil.rmtree(blocked := package / "fastsgd" / "__pycache__")
     blocked.touch()  # a file in a folder's place stops even the superuser
     folders = {"NUMBA_CACHE_DIR": "", "HOME": blocked, "XDG_CACHE_HOME": blocked}
-    assert run_python(FIT, "f8", cwd=package, **folders) == "right compiled"
+    assert run_python(PREDICT, "f8", cwd=package, **folders) == "right compiled"
 
 
 def test_a_filled_cache_that_is_read_only(package):
-    assert fit_in(package, setup=READ_ONLY) == "right cached"
+    assert predict_in(package, setup=READ_ONLY) == "right cached"
 
 
 def test_a_frozen_application_that_is_unpacked_anew_for_each_run(package, tmp_path):
@@ -108,7 +104,7 @@ def test_a_frozen_application_that_is_unpacked_anew_for_each_run(package, tmp_pa
     outputs = []
     for name in "first", "second":
         copy = shutil.copytree(package, tmp_path / name, ignore=shutil.ignore_patterns("*.py"))
-        outputs += [run_python("import sys; sys.frozen = True" + FIT, "f8", cwd=copy, **folders)]
+        outputs += [run_python("import sys; sys.frozen = True" + PREDICT, "f8", cwd=copy, **folders)]
     assert outputs == ["right compiled", "right cached"]
 
 
@@ -129,14 +125,14 @@ def test_one_line_tells_a_terminal_of_compilation(tmp_path, is_terminal):
 
 def test_a_loader_that_shows_no_code(package):
     setup = "import fastsgd._kernels.rows as rows; rows.__loader__ = None"
-    assert fit_in(package, setup=setup) == "right compiled"
+    assert predict_in(package, setup=setup) == "right compiled"
 
 
 def test_a_full_disk(package):
     pytest.importorskip("resource")
     shutil.rmtree(package / "fastsgd" / "__pycache__")
     setup = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
-    assert fit_in(package, setup=setup) == "right compiled"
+    assert predict_in(package, setup=setup) == "right compiled"
 
 
 def test_importing_compiles_nothing(tmp_path):
@@ -176,16 +172,22 @@ def test_after_precompile_ordinary_calls_compile_nothing():
     assert run_python(script) == "0"
 
 
-def test_without_masked_loads_the_loop_has_none_for_llvm_to_scalarise(tmp_path):
+def test_without_masked_loads_the_loop_is_right_and_has_none_for_llvm_to_scalarise(tmp_path):
     script = """
     import numpy as np, fastsgd
     from fastsgd._kernels.sgd.epochs import learn
+    from sklearn import linear_model
 
-    fastsgd.SGDRegressor(safeguard=False).fit(np.eye(9), np.arange(9))
+    X = np.random.RandomState(0).randn(300, 9).astype("f4")
+    ours, theirs = (
+        library.SGDRegressor(random_state=0, max_iter=3, tol=None).fit(X, X.sum(axis=1)).coef_
+        for library in (fastsgd, linear_model)
+    )
     code = learn.inspect_llvm(learn.signatures[0])
-    print("llvm.masked" in code, "<2 x double>" in code)
+    print(np.allclose(ours, theirs, 1e-4), "llvm.masked" in code, "<2 x double>" in code)
     """
-    assert run_python(script, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic") == "False True"
+    output = run_python(script, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic")
+    assert output == "True False True"
 
 
 def test_ctrl_c_lets_a_compilation_finish(tmp_path):

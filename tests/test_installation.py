@@ -20,7 +20,7 @@ package = pathlib.Path(fastsgd.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
 table = np.loadtxt(sys.argv[1], delimiter=",", skiprows=2)
 X, y = table[:, :-1], table[:, -1]
-print(f"{fastsgd.SGDRegressor(random_state=0).fit(X, y).score(X, y):.2f}")
+print(f"{getattr(fastsgd, sys.argv[2])().fit(X, y).score(X, y):.2f}")
 """
 
 
@@ -28,13 +28,15 @@ def uv(*arguments, cwd):
     subprocess.run([sys.executable, "-m", "uv", "-q", *map(str, arguments)], cwd=cwd, check=True)
 
 
-def install_and_fit(folder, *arguments):
+def install_and_fit(folder, *arguments, model="LinearRegression"):
+    """The default model compiles soonest."""
     uv("venv", "--python", sys.executable, "environment", cwd=folder)
     python = shutil.which(
         "python", path=folder / "environment" / ("Scripts" if sys.platform == "win32" else "bin")
     )
     uv("pip", "install", "--python", python, *arguments, cwd=folder)
-    return subprocess.check_output([python, "-I", "-c", FIT, BOSTON], cwd=folder, text=True).strip()
+    command = [python, "-I", "-c", FIT, BOSTON, model]
+    return subprocess.check_output(command, cwd=folder, text=True).strip()
 
 
 def test_a_built_wheel(tmp_path):
@@ -48,9 +50,5 @@ def test_a_git_url(tmp_path):
 
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="the oldest versions have no wheels for it")
 def test_the_lowest_declared_versions(tmp_path):
-    assert (
-        install_and_fit(
-            tmp_path, "--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml", ROOT
-        )
-        == "0.74"
-    )
+    arguments = "--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml", ROOT
+    assert install_and_fit(tmp_path, *arguments, model="SGDRegressor") == "0.74"

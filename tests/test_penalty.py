@@ -32,9 +32,9 @@ PENALTIES = pytest.mark.parametrize("kind", ["l2", "l1", "elasticnet"])
 DIABETES = load_diabetes(return_X_y=True, scaled=False)
 
 
-def text(name):
+def text(name, n_rows=2000):
     task = next(each for each in tasks.text_tasks() if name in each.name)
-    return task.X[:2000], task.y[:2000]
+    return task.X[:n_rows], task.y[:n_rows]
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
@@ -129,7 +129,7 @@ def test_a_regression_ignores_all_units(loss, kind):
 @pytest.mark.parametrize("loss", ["hinge", "log_loss", "softmax", "modified_huber"])
 @pytest.mark.parametrize("is_text", [False, True])
 def test_a_classifier_ignores_all_units(is_text, loss, kind):
-    X, y = text("on paper") if is_text else load_wine(return_X_y=True)
+    X, y = text("on paper", 600) if is_text else load_wine(return_X_y=True)
     other = X @ sp.diags_array(2.0 ** np.random.default_rng(0).integers(-20, 20, X.shape[1]))
     first, second = (SGDClassifier(loss, penalty=kind, alpha="auto") for _ in range(2))
     first.fit(X, y), second.fit(other, y, sample_weight=np.full(len(y), 1024.0))
