@@ -104,7 +104,9 @@ def test_a_frozen_application_that_is_unpacked_anew_for_each_run(package, tmp_pa
     outputs = []
     for name in "first", "second":
         copy = shutil.copytree(package, tmp_path / name, ignore=shutil.ignore_patterns("*.py"))
-        outputs += [run_python("import sys; sys.frozen = True" + PREDICT, "f8", cwd=copy, **folders)]
+        outputs += [
+            run_python("import sys; sys.frozen = True" + PREDICT, "f8", cwd=copy, **folders)
+        ]
     assert outputs == ["right compiled", "right cached"]
 
 

@@ -67,6 +67,13 @@ extent = by_layout(
 
 
 @inline
+def cells(rows: Rows, at: int, end: int, run: Real) -> Real:
+    """A run of values, with zeros from `end` on. Only a row's last run pays for the mask."""
+    is_whole = usually(at + width(run) <= end)
+    return load(rows.values, at, run) if is_whole else load_up_to(rows.values, at, end - at, run)
+
+
+@inline
 def prefetch_distance(rows: Rows) -> int:
     row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
     return min(_PREFETCH_BYTES // (row_bytes + 1) + 4, FARTHEST_PREFETCH)
@@ -110,7 +117,7 @@ def squared_norm(rows: Rows, row: int) -> float:
     first, end = extent(rows, row)
     total = column_run(0.0)
     for entry in range(first, end, width(total)):
-        x = load_up_to(rows.values, entry, end - entry, total)
+        x = cells(rows, entry, end, total)
         total += x * x
     return collapse(total, 0.0)
 
@@ -157,6 +164,5 @@ def add_row(rows: Rows, row: int, factor: float, sums: AnyFloats, is_signed: boo
     """sums += factor · row, or else its magnitudes, where `sums` is padded."""
     run, (first, end) = cell_run(rows), extent(rows, row)
     for at in rolled(first, end, width(run)):
-        column, is_whole = column_at(rows, first, at - first), usually(at + width(run) <= end)
-        x = load(rows.values, at, run) if is_whole else load_up_to(rows.values, at, end - at, run)
+        column, x = column_at(rows, first, at - first), cells(rows, at, end, run)
         store(sums, column, load(sums, column, run) + factor * (x if is_signed else abs(x)))

@@ -81,9 +81,11 @@ class DualAscent:
         has_intercept, self._examples = first.fixed_intercept is None, data.examples
         least = _INTERCEPT_LEAD * self._l2 / first.constant.curvature
         self._intercept_rate = (least + _INTERCEPT_RATE * _squared_norm(first)) * has_intercept
-        self._scales = np.ones(data.n_columns) / first.units
-        # Centred rows are shorter, so steps are longer.
-        self._shift = -data.moments.mean if has_intercept and not data.is_sparse else sums.NOTHING
+        self._units = np.zeros((2, padded(data.n_columns)))
+        self._shift, self._scales = self._units[:, : data.n_columns]
+        self._scales[:] = 1 / first.units
+        if has_intercept and not data.is_sparse:  # centred rows are shorter, so steps are longer
+            self._shift -= data.moments.mean
         is_joint, rows = first.loss.code == SOFTMAX, data.examples.rows
         if isinstance(rows, SparseRows) and first.units is not UNIT:
             values = (rows.values * self._scales[rows.columns]).astype(data.dtype, copy=False)
@@ -151,8 +153,8 @@ class DualAscent:
                 self._threshold()
 
     def _thetas(self, own: slice | int) -> Floats:
-        coefs, size = self._coefs[own], self._shift.size
-        offsets = np.einsum("...i,i", coefs[..., :size], self._shift * self._scales[:size])
+        coefs, size = self._coefs[own], self._line.size and self._shift.size
+        offsets = np.einsum("...i,i", coefs[..., :size], self._shift[:size] * self._scales[:size])
         thetas = np.empty_like(coefs, float, shape=(*coefs.shape[:-1], coefs.shape[-1] + 1))
         np.multiply(coefs, self._scales, out=thetas[..., :-1])
         thetas[..., -1] = self._matrix.intercepts[own] + offsets
@@ -169,7 +171,7 @@ class DualAscent:
         data, loss = self._data, self._objective.loss
         rates = 1 / (self._l2 * data.n_rows), self._intercept_rate
         inputs = self._examples, order, loss, data.classes is not None
-        buffers = (self._shift, self._scales), self._lanes, self._line, self._duals, self._gaps
+        buffers = self._units, self._lanes, self._line, self._duals, self._gaps
         sums.run(ascent.ascend, *inputs, *rates, *buffers, self._matrix, kind=self._line.itemsize)
         self._drift += intercepts
         self._threshold()

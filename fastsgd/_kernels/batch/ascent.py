@@ -58,7 +58,7 @@ def ascend(
     has_classes: bool,
     rate: float,
     intercept_rate: float,
-    units: products.Units,
+    units: Floats,
     lanes: Floats,
     line: AnyFloats,
     duals: AnyFloats,

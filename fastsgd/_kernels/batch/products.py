@@ -14,9 +14,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import item, load, load_up_to, prefetch, register, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, wide_run
 from fastsgd._simd.types import AnyFloats, Floats
-from fastsgd._simd.vectors import COLUMNS_AT_ONCE, anywhere, rolled, width
-
-Units = tuple[Floats, Floats]  # the columns' shift, which may be empty, and their scales
+from fastsgd._simd.vectors import anywhere, rolled, width
 
 
 class Matrix(NamedTuple):
@@ -26,25 +24,24 @@ class Matrix(NamedTuple):
     intercepts: Floats
 
 
-def _read_dense(rows: DenseRows, row: int, ahead: int, units: Units, line: AnyFloats) -> float:
-    (shift, scales), squares = units, column_run(0.0)
-    for at in rolled(0, rows.n_columns, COLUMNS_AT_ONCE):
+def _read_dense(rows: DenseRows, row: int, ahead: int, units: Floats, line: AnyFloats) -> float:
+    shift, scales, (first, end), squares = units[0], units[1], extent(rows, row), wide_run(0.0)
+    for at in rolled(0, rows.n_columns, width(squares)):
         prefetch(rows.values, ahead * rows.n_columns + at)
-        x = load_up_to(rows.values, row * rows.n_columns + at, rows.n_columns - at, squares)
-        if shift.size:
-            x += load_up_to(shift, at, rows.n_columns - at, x)
-        x *= load_up_to(scales, at, rows.n_columns - at, x)
+        x = layout.cells(rows, first + at, end, squares) + load(shift, at, squares)
+        x *= load(scales, at, x)
         store(line, at, x)
         squares += x * x
     return collapse(squares, 0.0)
 
 
-def _read_sparse(rows: SparseRows, row: int, ahead: int, units: Units, line: AnyFloats) -> float:
+def _read_sparse(rows: SparseRows, row: int, ahead: int, units: Floats, line: AnyFloats) -> float:
     layout.prefetch_row(rows, ahead)
     return layout.squared_norm(rows, row)
 
 
-# Returns a row's squared norm. A dense one goes into the padded `line`, in these units.
+# Returns a row's squared norm. A dense one goes into the padded `line`, in the `units`: a
+# line of shifts and one of scales, padded with zeros.
 read_row = by_layout(_read_dense, _read_sparse)
 
 

@@ -4,7 +4,7 @@ from fastsgd._kernels import rows as layout
 from fastsgd._kernels.examples import Examples, row_number, target_and_weight
 from fastsgd._kernels.rows import Rows, cell_run, column_at, extent, is_dense, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import item, load, load_up_to, store
+from fastsgd._simd.loads import item, load, prefetch, store
 from fastsgd._simd.runs import column_run
 from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, rolled, where, width
@@ -40,12 +40,12 @@ def read_targets(examples: Examples, targets: Floats, weights: Floats) -> None:
 
 
 @inline
-def _add_deviations(rows: Rows, row: int, weight: float, sums: Floats) -> None:
+def _add_deviations(rows: Rows, row: int, ahead: int, weight: float, sums: Floats) -> None:
     """A stored zero of a sparse row counts as not stored."""
     (first, end), size, run = extent(rows, row), sums.size // 4, cell_run(rows)
     for at in rolled(0, end - first, width(run)):
-        own = column_at(rows, first, at)
-        x = load_up_to(rows.values, first + at, end - first - at, run)
+        prefetch(rows.values, extent(rows, ahead)[0] + at)
+        own, x = column_at(rows, first, at), layout.cells(rows, first + at, end, run)
         count, deviation = where(x != 0.0, weight, 0.0), x - load(sums, own, x)
         term = deviation * (filled(x, weight) if is_dense(rows) else count)
         store(sums, size + own, load(sums, size + own, x) + term)
@@ -73,8 +73,7 @@ def column_moments(examples: Examples, factors: Floats, sums: Floats) -> float:
             if total == 0.0:
                 layout.add_row(rows, row, 1.0, sums)
             total += weight
-            layout.prefetch_row(rows, ahead)
-            _add_deviations(rows, row, weight, sums)
+            _add_deviations(rows, row, ahead, weight, sums)
     for at in rolled(0, size if total else 0, COLUMNS_AT_ONCE):
         origin = load(sums, at, column_run(0.0))
         unstored = 0.0 * origin if is_dense(rows) else total - load(sums, 3 * size + at, origin)
