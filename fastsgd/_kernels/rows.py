@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastsgd._simd.jit import holds_inputs, inline, inline_by_type
-from fastsgd._simd.loads import item, load, load_up_to, prefetch, store
+from fastsgd._simd.loads import item, load, load_before, load_up_to, prefetch, store
 from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import AnyFloats, Indices, Real
-from fastsgd._simd.vectors import WIDEST, filled, opaque, rolled, usually, width
+from fastsgd._simd.vectors import WIDEST, filled, opaque, rolled, width
 
 _PREFETCH_BYTES, FARTHEST_PREFETCH = 4096, 48
 _SHORT_ROW = 24  # entries
@@ -67,13 +67,6 @@ extent = by_layout(
 
 
 @inline
-def cells(rows: Rows, at: int, end: int, run: Real) -> Real:
-    """A run of values, with zeros from `end` on. Only a row's last run pays for the mask."""
-    is_whole = usually(at + width(run) <= end)
-    return load(rows.values, at, run) if is_whole else load_up_to(rows.values, at, end - at, run)
-
-
-@inline
 def prefetch_distance(rows: Rows) -> int:
     row_bytes = rows.values.size * rows.values.itemsize // rows.n_rows
     return min(_PREFETCH_BYTES // (row_bytes + 1) + 4, FARTHEST_PREFETCH)
@@ -117,7 +110,7 @@ def squared_norm(rows: Rows, row: int) -> float:
     first, end = extent(rows, row)
     total = column_run(0.0)
     for entry in range(first, end, width(total)):
-        x = cells(rows, entry, end, total)
+        x = load_before(rows.values, entry, end, total)
         total += x * x
     return collapse(total, 0.0)
 
@@ -164,5 +157,5 @@ def add_row(rows: Rows, row: int, factor: float, sums: AnyFloats, is_signed: boo
     """sums += factor · row, or else its magnitudes, where `sums` is padded."""
     run, (first, end) = cell_run(rows), extent(rows, row)
     for at in rolled(first, end, width(run)):
-        column, x = column_at(rows, first, at - first), cells(rows, at, end, run)
+        column, x = column_at(rows, first, at - first), load_before(rows.values, at, end, run)
         store(sums, column, load(sums, column, run) + factor * (x if is_signed else abs(x)))

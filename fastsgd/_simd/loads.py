@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from fastsgd._simd import vectors
 from fastsgd._simd.jit import inline
-from fastsgd._simd.types import HAS_MASKED_LOADS, Floats, Real
+from fastsgd._simd.types import HAS_MASKED_LOADS, AnyFloats, Floats, Real
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, DOUBLE, INT32, INT64, Singles, Vector, count_of
 
 CACHE_LINE = 64
@@ -116,6 +116,13 @@ def load_up_to(typing: Any, array: Any, offset: Any, available: Any, like: Any) 
 
     signature = vectors.real_type(count)(array, offset, types.int64, like)
     return signature, generate if count > 1 else _loader(1)
+
+
+@inline
+def load_before(array: AnyFloats, at: int, end: int, like: Real) -> Real:
+    """Lanes from `end` on are zero. Of a loop's loads, only the last pays for the mask."""
+    is_whole = vectors.usually(at + vectors.width(like) <= end)
+    return load(array, at, like) if is_whole else load_up_to(array, at, end - at, like)
 
 
 def _write(context: Any, builder: Any, signature: Any, values: Any) -> None:

@@ -7,9 +7,9 @@ import math
 
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.examples import Examples, row_number
-from fastsgd._kernels.rows import DenseRows, Rows, add_row, cells, dot, extent, is_dense, padded
+from fastsgd._kernels.rows import DenseRows, Rows, add_row, dot, extent, is_dense, padded
 from fastsgd._simd.jit import inline, kernel, subroutine
-from fastsgd._simd.loads import item, load, store
+from fastsgd._simd.loads import item, load, load_before, store
 from fastsgd._simd.runs import collapse, column_run, wide_run
 from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, rolled, width
@@ -62,7 +62,7 @@ def copy_row(rows: Rows, row: int, factor: float, shift: Floats, lines: Floats, 
     for at in rolled(0, shift.size, COLUMNS_AT_ONCE):
         x = load(shift, at, run)
         if is_dense(rows) and first + at < end:
-            x += cells(rows, first + at, end, run)
+            x += load_before(rows.values, first + at, end, run)
         store(lines, line * shift.size + at, factor * x)
     if not is_dense(rows):
         add_row(rows, row, factor, lines[line * shift.size :])

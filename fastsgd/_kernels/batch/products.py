@@ -11,7 +11,7 @@ from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.examples import Examples, row_number
 from fastsgd._kernels.rows import DenseRows, Rows, SparseRows, by_layout, extent, prefetch_range
 from fastsgd._simd.jit import inline
-from fastsgd._simd.loads import item, load, load_up_to, prefetch, register, store
+from fastsgd._simd.loads import item, load, load_before, load_up_to, prefetch, register, store
 from fastsgd._simd.runs import collapse, collapse_four, column_run, wide_run
 from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import anywhere, rolled, width
@@ -28,7 +28,7 @@ def _read_dense(rows: DenseRows, row: int, ahead: int, units: Floats, line: AnyF
     shift, scales, (first, end), squares = units[0], units[1], extent(rows, row), wide_run(0.0)
     for at in rolled(0, rows.n_columns, width(squares)):
         prefetch(rows.values, ahead * rows.n_columns + at)
-        x = layout.cells(rows, first + at, end, squares) + load(shift, at, squares)
+        x = load_before(rows.values, first + at, end, squares) + load(shift, at, squares)
         x *= load(scales, at, x)
         store(line, at, x)
         squares += x * x
@@ -79,11 +79,11 @@ def _sparse_scores(rows: SparseRows, row: int, _: AnyFloats, matrix: Matrix, out
         total = load_up_to(intercepts, k, intercepts.size - k, run)
         for entry in rolled(first, end, 1):
             at = item(rows.columns, entry) * intercepts.size + k
-            total += item(rows.values, entry) * load_up_to(weights, at, intercepts.size - k, run)
+            total += item(rows.values, entry) * load_before(weights, at, weights.size, run)
         store(out, k, total)
 
 
-# Fill the padded `out` with each model's score for the row that was read.
+# Fill the padded `out` with each model's score for the row that was read. The rest is arbitrary.
 row_scores = by_layout(_dense_scores, _sparse_scores)
 
 

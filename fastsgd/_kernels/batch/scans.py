@@ -4,7 +4,7 @@ from fastsgd._kernels import rows as layout
 from fastsgd._kernels.examples import Examples, row_number, target_and_weight
 from fastsgd._kernels.rows import Rows, cell_run, column_at, extent, is_dense, prefetch_distance
 from fastsgd._simd.jit import inline, kernel
-from fastsgd._simd.loads import item, load, prefetch, store
+from fastsgd._simd.loads import item, load, load_before, prefetch, store
 from fastsgd._simd.runs import column_run
 from fastsgd._simd.types import AnyFloats, Floats
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, filled, maximum, rolled, where, width
@@ -45,7 +45,7 @@ def _add_deviations(rows: Rows, row: int, ahead: int, weight: float, sums: Float
     (first, end), size, run = extent(rows, row), sums.size // 4, cell_run(rows)
     for at in rolled(0, end - first, width(run)):
         prefetch(rows.values, extent(rows, ahead)[0] + at)
-        own, x = column_at(rows, first, at), layout.cells(rows, first + at, end, run)
+        own, x = column_at(rows, first, at), load_before(rows.values, first + at, end, run)
         count, deviation = where(x != 0.0, weight, 0.0), x - load(sums, own, x)
         term = deviation * (filled(x, weight) if is_dense(rows) else count)
         store(sums, size + own, load(sums, size + own, x) + term)

@@ -11,9 +11,9 @@ With x a row's deviation from the running centre, and h its curvature over the m
 from typing import NamedTuple
 
 from fastsgd._kernels.batch.matrices import subtract_outer_product, times_vector
-from fastsgd._kernels.rows import Rows, cell_run, cells, column_at, extent, is_dense
+from fastsgd._kernels.rows import Rows, cell_run, column_at, extent, is_dense
 from fastsgd._simd.jit import inline
-from fastsgd._simd.loads import item, load, store
+from fastsgd._simd.loads import item, load, load_before, store
 from fastsgd._simd.runs import collapse
 from fastsgd._simd.types import Floats
 from fastsgd._simd.vectors import maximum, minimum, rolled, where, width
@@ -39,7 +39,7 @@ def precondition(rows: Rows, row: int, p: Preconditioner) -> tuple[bool, float]:
     """Find x and P x. Returns whether `widen` has anything to do, and the leverage, x · P x."""
     (first, end), excess, leverage = extent(rows, row), cell_run(rows), cell_run(rows)
     for at in rolled(0, end - first, width(excess)):
-        x = cells(rows, first + at, end, excess)
+        x = load_before(rows.values, first + at, end, excess)
         column = column_at(rows, first, at)
         entry = load(p.diagonal, column, x)
         if is_dense(rows):
