@@ -61,8 +61,9 @@ def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
         return False
     if LOSSES[objective.loss.code].has_log_link or not 0 < _unit_l2(objective) < math.inf:
         return False
-    # Fewer rows than columns leave a margin loss few, independent dual variables.
-    is_separable = objective.loss.is_margin and data.n_rows < data.n_columns
+    # Fewer rows than columns leave a classifier few, independent dual variables.
+    is_margin = objective.loss.is_margin or not (data.classes is None or data.is_sparse)
+    is_separable = is_margin and data.n_rows < data.n_columns
     if hessian_rows(data, FIRST_BUDGET):
         return _unit_l2(objective) < _HIGHEST_LEVERAGE * objective.l2
     if is_smooth and objective.l2 and not is_separable:  # Newton's method takes them one by one
