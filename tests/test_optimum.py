@@ -337,6 +337,12 @@ def test_rows_of_unit_length_keep_the_default_penalty(settings):
     assert_allclose(model.predict_proba(X), best.predict_proba(X), atol=0.1)
 
 
+def test_separable_classes_without_a_penalty_end_at_the_smallest_gap():
+    X = np.random.default_rng(0).standard_normal((800, 60))
+    model = auto("log_loss", penalty=None).fit(X, X[:, 0] > 1.4)
+    assert 1e-13 < model.loss_curve_[-1] <= model.dual_gap_ * (1 + 1e-9) < 1e-9
+
+
 def test_a_start_is_used():
     X, y, _ = drawn("heavy tails", 0, "poisson")
     cold = auto("poisson", warm_start=True).fit(X, y)

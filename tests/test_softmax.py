@@ -135,6 +135,26 @@ def test_every_kind_of_input(flaw, tmp_path):
         assert_allclose(np.asarray(model.predict_proba(kind)), peer.predict_proba(X), atol=0.05)
 
 
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_separable_classes_take_few_steps(n_classes):
+    """Their scores have far to go, and plain Newton steps would each add only about 1."""
+    generator = np.random.default_rng(0)
+    y = generator.integers(n_classes, size=2000)
+    X = np.column_stack([generator.standard_normal((2000, 3)), 10 * np.eye(n_classes)[y]])
+    model = LogisticRegression().fit(X, y)
+    assert_allclose(model.coef_, exact(X, y, None).coef_, atol=1e-4)
+    assert model.n_iter_[0] <= 10
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_a_row_without_weight_plays_no_part_whatever_it_holds(layout):
+    X, y, weights = drawn("none")
+    X[5], weights[5] = 1e300, 0.0
+    model = LogisticRegression().fit(layout(X), y, weights)
+    X[5] = 0.0
+    assert_allclose(model.coef_, exact(X, y, weights).coef_, atol=1e-4)
+
+
 def test_a_solver_that_gives_up_says_so(monkeypatch):
     monkeypatch.setattr(newton, "_MOST_STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="gave up"):

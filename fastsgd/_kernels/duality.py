@@ -112,8 +112,9 @@ def secant(
 def logarithmic_mean(value: Real, change: Real) -> Real:
     """About (b - a) / (log b - log a) for a = value and b = a + change (Carlson, 1972). It is the
     slope of a secant of exp, and unlike the true mean it stays positive as b reaches zero. Small
-    changes count as none, since near the optimum a tangent converges faster."""
-    other = maximum(value + change - clip(change, -_NEAR * value, _NEAR * value), 0.0)
+    changes count as none, since near the optimum a tangent converges faster; nor does a rise up to
+    twofold, or like rows would take turns at holding each other back."""
+    other = maximum(value + change - clip(change, -_NEAR * value, value), 0.0)
     return (value + other + 4.0 * sqrt(value * other)) * (1 / 6)
 
 

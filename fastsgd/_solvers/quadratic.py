@@ -152,7 +152,7 @@ class QuadraticModel:
         if self.damping and not self._loss.is_piecewise:  # as in Levenberg and Marquardt's method
             diagonal += self.damping * self._variance
 
-        gradient = self._centred(sums.gradient + self._l2 * theta)
+        gradient, is_done = self._centred(sums.gradient + self._l2 * theta), True
         if self.is_exact and not self._l1.size and theta.ndim == 1:
             step = -gradient
             cholesky_solve(sums.hessian.copy(), self._padded_shift.size, diagonal, step)
@@ -171,7 +171,7 @@ class QuadraticModel:
             if not is_done:
                 hessian, start = self._hessian(matrix, own, diagonal), (theta, step, fall)
                 step, is_done = conjugate_gradients(hessian, start, gradient, self._l1, effort)
-            self._plan_preconditioner(is_done)
+        self._plan_preconditioner(is_done)
         decrement = -inner(gradient, step)
         if 10 * inner(step, self._ridge * step) > decrement > ROUNDING * room:
             self.lower_ridge()

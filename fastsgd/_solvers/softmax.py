@@ -28,8 +28,8 @@ from fastsgd._solvers.objective import Constant, Factors, Objective
 from fastsgd._solvers.quadratic import Cholesky, QuadraticModel, hessian_rows
 from fastsgd._threads import check_cancelled
 
-_ABSENT = 1e-30  # the share of a class that has no weight
-_MOST_BALANCINGS = 20
+_MOST_BALANCINGS, _ABSENT = 20, 1e-30  # the second is the share of a class that has no weight
+_SHARED_PASS = 3  # a product with all classes is so many times quicker than one with each
 _NO_MODEL, _PRIMAL = np.empty((0, 1)), (NOTHING, NOTHING)
 
 
@@ -50,7 +50,7 @@ def _sums(examples: Examples, state: Floats, class_weights: Any, *arguments: Any
     outputs = matrix, flows.ravel(), sizes
     loss, tangent = sums.run(softmax.softmax_sums, *inputs, factors, outputs, kind=duals.itemsize)
     gradient[:, -1] += matrix.intercepts
-    np.fill_diagonal(flows, 0.0)
+    flows.flat[:: size + 1] = 0.0
     return DualSums(loss, math.nan, tangent, flows, 0.0, gradient, sizes[: rows.n_columns])
 
 
@@ -79,7 +79,7 @@ class SoftmaxObjective(Objective):
 
     def centred(self, theta: Floats) -> Floats:
         """Less what all classes have in common, which only an L1 penalty can prefer."""
-        common = theta.mean(axis=0)
+        common = theta.sum(axis=0) / len(theta)
         common[:-1] *= not self.l1
         common[-1] *= self.fixed_intercept is None
         return theta - common
@@ -146,10 +146,10 @@ def _curvatures(examples: Examples, state: Floats, weights: Any, *sampling: Any)
 
 class SoftmaxModel(QuadraticModel):
     _objective: SoftmaxObjective
-    _cheap = 2
+    _cheap = 4
 
     def _affordable_rows(self, budget: float) -> float:
-        data = self._data
+        data, budget = self._data, budget / _SHARED_PASS
         self._is_whole = bool(rows := hessian_rows(data, budget, data.n_models))
         return rows * (data.n_models - 1) or min(hessian_rows(data, budget), 1e300)
 
@@ -183,7 +183,7 @@ class SoftmaxModel(QuadraticModel):
 
     def _hessian(self, matrix: Floats, own: Floats, diagonal: Floats) -> Hessian:
         hessian, centred = super()._hessian(matrix, own, diagonal), self._objective.centred
-        return hessian._replace(solve=lambda v, free: centred(hessian.solve(centred(v), free)))
+        return hessian._replace(solve=lambda *both: centred(hessian.solve(*both)))
 
 
 def _laplacian(links: Floats, pairs: Indices, n_classes: int) -> Floats:
