@@ -10,8 +10,6 @@ from fastsgd._kernels.sgd.epochs import learn
 from tests.marks import RESCUES
 from tests.processes import ROOT, output_of, run_python, start_python
 
-pytestmark = pytest.mark.xdist_group("cache")
-
 # Prints whether predictions are NumPy's, and whether anything was compiled for them. All kernels
 # share one cache, and this one compiles soonest.
 PREDICT = """

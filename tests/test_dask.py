@@ -11,7 +11,6 @@ from fastsgd._data.dask_blocks import BlockDataset
 from tests.marks import RESCUES
 from tests.processes import run_python
 
-pytestmark = pytest.mark.xdist_group("dask")
 X, Y = tables.gaussian(4000, 6)
 
 
