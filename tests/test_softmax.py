@@ -301,7 +301,10 @@ def test_patch_sklearn_leaves_logistic_regression_alone():
 
 @pytest.mark.parametrize(
     ("model", "grid"),
-    [(SGDClassifier("softmax"), {"alpha": [1e-3, 1]}), (LogisticRegression(), {"C": [1e-3, 1]})],
+    [
+        (SGDClassifier("softmax", tol=1e-5), {"alpha": [1e-3, 1]}),
+        (LogisticRegression(), {"C": [1e-3, 1]}),
+    ],
 )
 def test_searches(model, grid):
     ours, theirs = (
@@ -309,5 +312,5 @@ def test_searches(model, grid):
         for cls in (SGDSearchCV, GridSearchCV)
     )
     is_path = "alpha" in grid  # whose fits start elsewhere, and agree to their tolerance
-    tolerance = model.tol / 100 if is_path else 1e-7
+    tolerance = model.tol if is_path else 1e-7
     assert_allclose(ours["mean_test_score"], theirs["mean_test_score"], rtol=tolerance)
