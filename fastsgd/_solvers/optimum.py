@@ -124,10 +124,8 @@ class Problem(NamedTuple):
     ) -> Solution:
         """As near as `Certificate` says. Without a start, a sample of a tall table gives one."""
         needs_start = start is None and not LOSSES[self.objectives[0].loss.code].is_quadratic
-        if (
-            needs_start
-            and 4 * (sample := self.sample(_STARTING_SHARE)).data.n_rows < self.data.n_rows
-        ):
+        sample = self.sample(_STARTING_SHARE) if needs_start else self
+        if 4 * sample.data.n_rows < self.data.n_rows:
             start = sample.solve(None, tol, max(slack, TOLERANCE))
 
         certificates = self.begun(start, tol, slack).certificates
