@@ -59,11 +59,10 @@ def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:
             yield partial(model.fit, X, np.outer(y, [1, 2, 3]))  # as in a search
     yield partial(_classify, 1000 * X, np.digitize(y, [-1, 1]))
     yield lambda: LinearRegression().fit_sgd(X, y, random_state=0).fit_gd(X, y).fit(X, y).predict(X)
-    if isinstance(X, np.ndarray):
-        wide = np.resize(X, (40, _WIDE - 1))
-    else:
-        spread = np.random.default_rng(0).permutation(_WIDE)[: X.nnz].astype(X.indices.dtype)
-        wide = sp.csr_array((X.data, spread, X.indptr), (len(y), _WIDE))
+    cells = sp.csr_array(X)
+    spread = np.random.default_rng(0).permutation(_WIDE)[: cells.nnz].astype(cells.indices.dtype)
+    wide = sp.csr_array((cells.data, spread, cells.indptr), (len(y), _WIDE))
+    wide = wide if sp.issparse(X) else wide[:40].toarray()
     yield partial(_classify, 1000 * wide, np.digitize(y[: wide.shape[0]], [-1, 1]))
     yield partial(SGDRegressor("poisson").fit, wide, counts := np.abs(y[: wide.shape[0]]))
     yield lambda: SGDRegressor(penalty="l1", alpha="auto").fit(wide, counts).fit(X, y)

@@ -99,10 +99,9 @@ def occupied_columns(
         return rows, ALL_COLUMNS
     # The first column is always kept, so that an empty result cannot be taken for all columns.
     columns = np.concatenate((rows.columns, also, (0,)), dtype=rows.columns.dtype)
-    layout.mark_columns(columns, marks := np.zeros(rows.n_columns // 64 + 1, np.uint64))
-    so_far = (counts := np.bitwise_count(marks)).cumsum(dtype=np.uint64)
-    if so_far[-1] > rows.n_columns // 2:
+    marks, at = np.zeros((2, rows.n_columns // 64 + 2), np.uint64)
+    used = np.empty(min(columns.size, rows.n_columns), np.intp)
+    if (count := layout.rank_columns(columns, marks, at, used)) > rows.n_columns // 2:
         return rows, ALL_COLUMNS
-    layout.rank_columns(columns, marks, so_far - counts, distinct := np.empty(so_far[-1], np.intp))
     ranks = columns[: rows.columns.size]
-    return rows._replace(columns=ranks, n_columns=distinct.size + spare), distinct
+    return rows._replace(columns=ranks, n_columns=count + spare), used[:count].copy()

@@ -105,9 +105,9 @@ class DualSums(NamedTuple):
 def dual_sums(
     examples: Examples, state: Floats, loss: RowLoss, step: Floats, factors: Any
 ) -> DualSums:
-    vectors, scratch = np.zeros((2, step.size + WIDEST)), np.empty(passes.SCRATCH)
-    inputs = state, loss, step, np.full(2, factors)
-    sums = run(passes.dual_sums, examples, *inputs, scratch, *vectors)
+    vectors = np.zeros((2, 0 if factors is None else step.size + WIDEST))
+    inputs = state, loss, step, np.full(2, 1.0 if factors is None else factors)
+    sums = run(passes.dual_sums, examples, *inputs, np.empty(passes.SCRATCH), *vectors)
     return DualSums(*sums, *vectors[:, : step.size - 1])
 
 

@@ -43,19 +43,17 @@ def has_duplicates(rows: SparseRows, last_seen: NDArray[np.uint32]) -> bool:
 
 
 @kernel
-def mark_columns(columns: Indices, marks: Words) -> None:
-    """Set a bit for each column that occurs."""
+def rank_columns(columns: Indices, marks: Words, at: Words, out: Indices) -> int:
+    """Replace each column by the count of those below it that occur, list them in `out`, and
+    return their number. `marks` gets a bit for each, and `at` the count in earlier words."""
     for entry in range(columns.size):
         column = item(columns, entry)
         marks[np.uint64(column >> 6)] |= np.uint64(1 << (column & 63))
-
-
-@kernel
-def rank_columns(columns: Indices, marks: Words, at: Words, out: Indices) -> None:
-    """Replace each column by the count of marked ones below it, and list those in `out`. `at`
-    counts the marks in earlier words."""
+    for later in range(1, marks.size):
+        at[later] = at[later - 1] + count_bits(marks[later - 1])
     for entry in range(columns.size):
         column = item(columns, entry)
         word, below = np.uint64(column >> 6), np.uint64((1 << (column & 63)) - 1)
         rank = at[word] + count_bits(marks[word] & below)
         columns[np.uint64(entry)], out[rank] = rank, column
+    return at[-1]

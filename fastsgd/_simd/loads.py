@@ -23,7 +23,7 @@ _BYTES = ir.IntType(8).as_pointer()
 def aligned_zeros(size: int) -> Floats:
     """float64 zeros that start on a cache line, so that no vector store straddles two."""
     spare = np.zeros(size + CACHE_LINE // 8)
-    first = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % CACHE_LINE // 8
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % CACHE_LINE // 8
     return spare[first : first + size]
 
 
@@ -41,13 +41,7 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int
 
 
 def _widened(builder: Any, value: Any) -> Any:
-    wide = vectors.shaped(DOUBLE, value)
-    return value if value.type == wide else builder.fpext(value, wide)
-
-
-def _narrowed(builder: Any, value: Any, dtype: Any) -> Any:
-    narrow = vectors.shaped(DOUBLE if dtype == types.float64 else ir.FloatType(), value)
-    return value if value.type == narrow else builder.fptrunc(value, narrow)
+    return builder.fpext(value, vectors.shaped(DOUBLE, value))
 
 
 @intrinsic
@@ -128,7 +122,8 @@ def load_before(array: AnyFloats, at: int, end: int, like: Real) -> Real:
 def _write(context: Any, builder: Any, signature: Any, values: Any) -> None:
     count, dtype = count_of(signature.args[-1]), signature.args[0].dtype
     pointer = _pointer(context, builder, signature, values, count, INT64(count))
-    builder.store(_narrowed(builder, values[-1], dtype), pointer, align=dtype.bitwidth // 8)
+    narrow = vectors.shaped(context.get_data_type(dtype), values[-1])
+    builder.store(builder.fptrunc(values[-1], narrow), pointer, align=dtype.bitwidth // 8)
 
 
 @intrinsic

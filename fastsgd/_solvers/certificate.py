@@ -66,7 +66,8 @@ class Certificate:
         self.slope = 0.0, 0.0  # the sum of the rows' slopes at the latest proof, and of their sizes
         self.origin_value = constant.value
         if objective.fixed_intercept is not None:
-            self.origin_value = objective.mean_loss(self.theta[..., -1:])
+            origin = self.theta if self.theta.ndim > 1 else self.theta[-1:]  # that spares a pass
+            self.origin_value = objective.mean_loss(origin)
         # How far corners are smoothed: at first, over a typical error.
         self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
         self.is_stationary = False

@@ -18,21 +18,24 @@ from fastsgd._simd.types import Floats
 
 Mask = NDArray[np.bool_]
 Start = tuple[Floats, Floats, float]  # theta, the step so far, and about how far that fell
+Effort = tuple[float, float, float, int]
+"""A step is finished once its slopes have shrunk by an `accuracy`, the quadratic has fallen by
+`room`, or their price is low `enough`. The last is the most iterations."""
 
 
 class Hessian(NamedTuple):
     times: Callable[[Floats], Floats]
     solve: Callable[[Floats, Mask], Floats]  # roughly, and on some of the variables
     inverse_diagonal: Floats  # zero for a variable that must not move
+    prices: Floats  # what a squared slope that is left adds to the duality gap
 
 
 def conjugate_gradients(
-    hessian: Hessian, start: Start, gradient: Floats, l1: Floats, effort: tuple[float, float, int]
-) -> tuple[Floats, bool]:
-    """The step, and whether it was finished: the gradient has shrunk by `accuracy`, or the
-    quadratic has fallen by `room`. `effort` has those two, and the most steps. An empty `l1`
+    hessian: Hessian, start: Start, gradient: Floats, l1: Floats, effort: Effort
+) -> tuple[Floats, bool, float]:
+    """The step, whether it was finished, and the price of the slopes that it leaves. An empty `l1`
     is none."""
-    (theta, step, fallen), (accuracy, room, most_steps) = start, effort
+    (theta, step, fallen), (accuracy, room, enough, most_steps) = start, effort
     direction, goal, previous = np.zeros_like(theta), 0.0, math.inf
     gradient = gradient + hessian.times(step) if fallen else gradient
     is_free = is_movable = hessian.inverse_diagonal > 0
@@ -45,11 +48,11 @@ def conjugate_gradients(
             slopes = residual + np.where(signs, l1 * signs, -residual.clip(-l1, l1))
             release = -slopes * hessian.inverse_diagonal * ~is_free
             blocked = -inner(release, slopes)
-        solved = hessian.solve(slopes, is_free)
+        solved, left = hessian.solve(slopes, is_free), inner(slopes * hessian.prices, slopes)
         descent = inner(solved, slopes)
         goal = goal or accuracy**2 * (descent + blocked + fallen)
-        if not descent + blocked > goal or fall > room:
-            return step, True
+        if not descent + blocked > goal or fall > room or left < enough:
+            return step, True, left
         if blocked > descent:
             direction, descent, previous = release, blocked, math.inf
         else:
@@ -64,7 +67,7 @@ def conjugate_gradients(
         else:
             step += move
         residual, fall = residual + change * is_movable, fall - inner(move, slopes + change / 2)
-    return step, False
+    return step, False, left
 
 
 def _stopped_at_zero(

@@ -134,7 +134,8 @@ class DualAscent:
                 certificate, own = self._certificates[k], self._lines[k]
                 theta = self._thetas(own) if epoch <= _RECENT else average[own] * (latest[own] != 0)
                 duals = self._duals[:-WIDEST].reshape(n_rows, -1)[:, own]
-                state, factors = certificate.objective.dual_state(duals)
+                state = certificate.objective.new_state(duals)
+                factors = certificate.objective.first_factors(state, theta[..., -1:])
                 if certificate.prove(state, theta, theta, factors) or is_stalled[k]:
                     is_open[k] = self._lanes[ascent.POSITIVE_WEIGHT : ascent.NEGLIGIBLE, own] = 0
                     if not certificate.is_complete:  # the gap that smoothing leaves falls as mu²

@@ -58,7 +58,7 @@ def _summed(certificate: Certificate, test: Objective) -> float:
     if theta.ndim > 1:
         return test.sums(theta).loss
     if data is not objective.data:
-        return test.dual_sums(data.new_state(), theta, 1.0).loss
+        return test.dual_sums(data.new_state(), theta).loss
     model = QuadraticModel(objective)
     data.total_with(model.state, leave_out, *model.inverse(theta, certificate.mu))
-    return test.dual_sums(model.state, np.zeros(1), 1.0).loss
+    return test.dual_sums(model.state, np.zeros(1)).loss

@@ -65,18 +65,21 @@ class Newton:
             # The forcing term of an inexact Newton method (Dembo and Steihaug, 1983).
             accuracy = math.sqrt(math.sqrt(previous / self._objective.constant.value))
             accuracy, is_exact = min(max(accuracy, _FINEST_STEP), roughest), model.is_exact
-            step, decrement = model.step(self._theta, self._sums, accuracy, self._n_rows * room)
+            effort = accuracy, self._n_rows * room, self._n_rows * allowed
+            step, decrement = model.step(self._theta, self._sums, *effort)
             decrement, smoothing_gap = decrement / self._n_rows, self._sums.gap / self._n_rows
 
+            foreseen = decrement / 2  # the gap after the step
             if not loss.is_piecewise:  # no more can be missed than is left to gain
                 self._missed = min(self._missed, _RELEASE * decrement)
-            is_near = (decrement + self._missed) / 2 + smoothing_gap <= allowed
-            if is_exact and is_quadratic:
-                is_near = True
-            elif is_exact and self._are_digits_cheap(decrement, previous):
-                is_near = False
+                converging = decrement**2 / np.abs(self._value) + model.left / self._n_rows
+                foreseen = min(foreseen, converging)
+            is_near = foreseen + self._missed / 2 + smoothing_gap <= allowed
+            is_near = is_near and not (is_exact and self._are_digits_cheap(decrement, previous))
+            is_near = is_near or (is_exact and is_quadratic)
             if is_near:
-                if certificate.prove(model.state, self._theta + step, step, 1.0):
+                factors = 1.0 if is_exact else self._objective.first_factors(model.state, step)
+                if certificate.prove(model.state, self._theta + step, step, factors):
                     return
                 model.lower_ridge()
                 failures += is_vast and not certificate.dual

@@ -4,12 +4,12 @@ objective = Σ weight · loss(y, x · w + b) / rows + l1 |w|₁ + l2 |w|² / 2
 """
 
 import math
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastsgd._data import sums
-from fastsgd._data.dataset import Dataset, Summable
+from fastsgd._data.dataset import Summable
 from fastsgd._data.sums import NOTHING, DualSums, PrimalSums, inner, primal_sums, quantile
 from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.duality import RowLoss, Smoothing, row_loss
@@ -99,17 +99,21 @@ class Objective(NamedTuple):
         smoothing = Smoothing(mu, mu)
         return self.data.total(primal_sums, NOTHING, self.loss, theta, with_gradient, smoothing)
 
-    def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
+    def new_state(self, duals: AnyFloats = NOTHING) -> Any:
+        """For Newton's method, or with the given dual variables."""
+        state: Any = self.data.new_state()
+        if duals.size:
+            state.reshape(3, -1)[1, : duals.size] = duals
+        return state
+
+    def dual_sums(self, state: Any, step: Floats, factors: Factors | None = None) -> DualSums:
+        """Without `factors` they leave out the gradient, and all that only a proof needs."""
         return self.data.total_with(state, sums.dual_sums, self.loss, step, factors)
 
-    def dual_state(self, duals: AnyFloats) -> tuple[Any, Factors]:
-        """A state with these dual variables, and their balancing factors. Found here, those spare
-        a proof a pass over the rows."""
-        data, state = cast(Dataset, self.data), self.data.new_state()
-        slopes = state.reshape(3, -1)[1, : data.n_rows]
-        slopes[:] = duals
-        flows = slopes * sums.targets_and_weights(data.examples)[1]
-        return state, self.balancing_factors(flows.clip(min=0.0).sum(), -flows.clip(max=0.0).sum())
+    def first_factors(self, state: Any, step: Floats) -> Factors:
+        """Those that balance the dual variables. A proof would take longer to find them."""
+        found = self.dual_sums(state, step)
+        return self.balancing_factors(found.positive, found.negative)
 
     def balancing_factors(self, positive: Any, negative: float) -> Factors:
         """Those that make the u add up to zero, given their sums by sign."""

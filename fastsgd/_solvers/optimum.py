@@ -182,7 +182,7 @@ def _settle_intercept(certificate: Certificate) -> None:
 
     @cache
     def slope(shift: float) -> float:
-        sums: Any = objective.dual_sums(state, np.array((shift,)), 1.0) if shift else first
+        sums: Any = objective.dual_sums(state, np.array((shift,))) if shift else first
         moved = np.append(theta[:-1], theta[-1] + shift)
         certificate.offer(moved, sums.loss / n_rows + objective.penalty(moved))
         return sums.slope if abs(sums.slope) > tolerance else 0.0

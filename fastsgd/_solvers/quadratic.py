@@ -8,7 +8,6 @@ that has proved slow, by the Hessian of a sample of the rows.
 
 import math
 from collections.abc import Callable
-from operator import call
 from typing import Any, cast
 
 import numpy as np
@@ -50,19 +49,20 @@ def hessian_rows(data: Summable, budget: float, n_classes: int = 1) -> float:
 
 class QuadraticModel:
     """Its values are sums over rows, not means. `state` is that of the latest expansion, and
-    `rows` says how many the next Hessian takes: none, a sample, or infinitely many for all.
+    `rows` says how many the next Hessian takes: none, a sample, or infinitely many for all. `left`
+    is what the latest step, for being inexact, adds to the duality gap.
 
     The rows keep the latest Hessian of a smooth loss, for the first step of a solve that `is_warm`.
     That of squared error serves all steps, targets and penalties.
     """
 
-    damping, _products, _latest = 0.0, 0, (NOTHING, NOTHING)
+    damping, _price, _products, _latest = 0.0, 0.5, 0, (NOTHING, NOTHING)
     _cheap = FIRST_BUDGET  # the passes that each step's Hessian may cost
     _solve: Callable[[Floats, Mask], Floats] | None = None  # an earlier step's preconditioner
 
     def __init__(self, objective: Objective, is_warm: bool = False) -> None:
         data, self._loss, self._objective = objective.data, objective.loss, objective
-        self._data, self.state, size = data, data.new_state(), data.n_columns + 1
+        self._data, self.state, size = data, objective.new_state(), data.n_columns + 1
         self._is_centred = objective.fixed_intercept is None
         weight, _, mean, variance = data.moments
         self._sampled_curvature = weight
@@ -86,7 +86,7 @@ class QuadraticModel:
         self._key, self._is_warm = self._is_constant or (is_kept and data.role), is_warm
         self._budget, self.rows = self._cheap, self._affordable_rows(self._cheap)
         if not self.is_exact:  # the diagonal may do, for less than one sampled Hessian
-            self._budget, self.rows = FIRST_BUDGET // 2, 0.0
+            self._budget, self.rows = min(self._cheap, FIRST_BUDGET // 2), 0.0
 
     def _affordable_rows(self, budget: float) -> float:
         return hessian_rows(self._data, budget)
@@ -124,6 +124,8 @@ class QuadraticModel:
         """A wild cell inflates its column's ridge, until that hides what the other rows have to
         gain. So if it binds, or a proof fails, it yields to the rows that have curvature."""
         own, off_centre = self._latest
+        self._price *= 100  # `left` has promised too much
+
         resolved = own * (1 - _EXACT) - own[..., -1:] * off_centre * off_centre
         self._ridge[(resolved > 0) & (self._ridge > _EXACT * resolved)] /= 100
 
@@ -135,12 +137,12 @@ class QuadraticModel:
         return slope
 
     def step(
-        self, theta: Floats, sums: PrimalSums, accuracy: float, room: float
+        self, theta: Floats, sums: PrimalSums, accuracy: float, room: float, gap: float
     ) -> tuple[Floats, float]:
         """The step from the expansion at `theta`, and its decrement: the fall of the linear terms.
 
         Iterations end once the gradient has shrunk by `accuracy`, or the model has fallen by
-        `room`, which is all that the objective could.
+        `room`, which is all that the objective could, or `left` is little of the `gap` sought.
         """
         matrix, (own, off_centre) = NOTHING, self._latest
         if is_new := self.rows or not self._solve:  # else the earlier preconditioner serves
@@ -152,7 +154,7 @@ class QuadraticModel:
         if self.damping and not self._loss.is_piecewise:  # as in Levenberg and Marquardt's method
             diagonal += self.damping * self._variance
 
-        gradient, is_done = self._centred(sums.gradient + self._l2 * theta), True
+        gradient, is_done, self.left = self._centred(sums.gradient + self._l2 * theta), True, 0.0
         if self.is_exact and not self._l1.size and theta.ndim == 1:
             step = -gradient
             cholesky_solve(sums.hessian.copy(), self._padded_shift.size, diagonal, step)
@@ -160,8 +162,8 @@ class QuadraticModel:
             step = -self._hessian(matrix, own, diagonal).solve(gradient, diagonal < np.inf)
         else:
             # A sampled Hessian has cost many products, and is worth a finer step.
-            effort = accuracy / (3 if self.rows or self._solve else 1), room, self._budget
-            effort = (_EXACT, room, _MOST_PRODUCTS) if self.is_exact else effort
+            effort = accuracy / (3 if self.rows or self._solve else 1), room, gap / 4, self._budget
+            effort = (_EXACT, room, 0.0, _MOST_PRODUCTS) if self.is_exact else effort
             step, fall, is_done = np.zeros_like(theta), 0.0, False
             has_columns = self._data.suits_coordinates and not self.rows
             if self._l1.size and theta.ndim == 1 and (self.is_exact or has_columns):
@@ -169,8 +171,8 @@ class QuadraticModel:
                 terms = np.array((theta, gradient, self._l1, *parts))
                 step, fall, is_done = self._by_coordinates(sums.hessian, terms, accuracy)
             if not is_done:
-                hessian, start = self._hessian(matrix, own, diagonal), (theta, step, fall)
-                step, is_done = conjugate_gradients(hessian, start, gradient, self._l1, effort)
+                problem = self._hessian(matrix, own, diagonal), (theta, step, fall), gradient
+                step, is_done, self.left = conjugate_gradients(*problem, self._l1, effort)
         self._plan_preconditioner(is_done)
         decrement = -inner(gradient, step)
         if 10 * inner(step, self._ridge * step) > decrement > ROUNDING * room:
@@ -215,7 +217,7 @@ class QuadraticModel:
 
     def _uncentred(self, step: Floats) -> Floats:
         step = step.copy("K")
-        step[..., -1] += np.einsum("...i,i", step[..., :-1], self._shift)
+        step[..., -1] = np.einsum("...i,i", step, self._padded_shift[: self._variance.size])
         return step
 
     def _product(self, vector: Floats) -> Floats:
@@ -253,33 +255,33 @@ class QuadraticModel:
 
         solve = self._solve or (lambda slopes, free: slopes * inverse * free)
         if matrix.size:
-            solve = _factorised(matrix, diagonal)
+            solve = Cholesky(matrix, diagonal).solve
             is_steady = not LOSSES[self._loss.code].has_corner  # there curvatures jump at each step
             if is_steady and (self._budget > self._cheap or not self.is_exact):
                 self._solve, self._products = solve, 0
-        return Hessian(times, solve, inverse)
-
-
-def _factorised(matrix: Floats, diagonal: Floats) -> Callable[[Floats, Mask], Floats]:
-    if matrix.ndim == 2:
-        return Cholesky(matrix, diagonal).solve
-    blocks = [Cholesky(*pair).solve for pair in zip(matrix, diagonal, strict=True)]  # by class
-    return lambda *both: np.array([*map(call, blocks, *both)])
+        # As in `Dual.bound`. Balancing hands the intercept's slope on to the weights.
+        prices = self._price / self._l2
+        prices[..., -1] = (prices * self._variance)[..., :-1].max()
+        return Hessian(times, solve, inverse, prices)
 
 
 class Cholesky:
-    """Solves with a part of a matrix, which is factorised anew only when that part changes."""
+    """Solves with a part of a matrix, or of each of a stack. They are factorised anew only when
+    that part changes."""
 
     def __init__(self, matrix: Floats, diagonal: Floats) -> None:
-        self._matrix, self._diagonal, self._factor, self._chosen = matrix, diagonal, NOTHING, b""
+        self._matrix, self._diagonal, self._chosen = matrix, diagonal, b""
 
     def solve(self, vector: Floats, is_chosen: Mask) -> Floats:
-        part, solution, diagonal = vector[is_chosen], np.zeros(vector.shape), NOTHING
+        shape, diagonal = (-1, self._matrix.shape[-1]), np.empty((len(vector), 0))
         if self._chosen != (chosen := is_chosen.tobytes()):
-            self._chosen, diagonal, kept = chosen, self._diagonal[is_chosen], is_chosen.ravel()
-            self._factor = np.zeros((part.size, padded(part.size)))
-            own = self._matrix if kept.all() else self._matrix[kept].compress(kept, axis=1)
-            self._factor[:, : part.size] = own
-        cholesky_solve(self._factor.ravel(), padded(part.size), diagonal, part)
-        solution[is_chosen] = part
+            self._chosen, self._kept = chosen, np.flatnonzero(is_chosen.reshape(shape).any(axis=0))
+            own, kept, size = self._matrix, self._kept, self._kept.size
+            diagonal = np.where(is_chosen, self._diagonal, np.inf).reshape(shape).take(kept, 1)
+            self._factors = np.zeros((len(diagonal), size, padded(size)))
+            self._factors[..., :size] = own if size == shape[1] else own.take(kept, -2)[..., kept]
+        part, solution = vector.reshape(shape).take(self._kept, 1), np.zeros(vector.shape)
+        for factor, own, line in zip(self._factors, diagonal, part, strict=False):
+            cholesky_solve(factor.ravel(), padded(line.size), own, line)
+        solution.reshape(shape)[:, self._kept] = part
         return solution

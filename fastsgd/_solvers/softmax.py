@@ -29,25 +29,26 @@ from fastsgd._solvers.quadratic import Cholesky, QuadraticModel, hessian_rows
 from fastsgd._threads import check_cancelled
 
 _MOST_BALANCINGS, _ABSENT = 20, 1e-30  # the second is the share of a class that has no weight
+
 _SHARED_PASS = 3  # a product with all classes is so many times quicker than one with each
 _NO_MODEL, _PRIMAL = np.empty((0, 1)), (NOTHING, NOTHING)
 
 
 def _scratch(rows: Rows, class_weights: Any) -> softmax.Scratch:
-    end = ROWS_AT_ONCE * softmax.TABLES * (side := padded(class_weights.size))
-    space = aligned_zeros(end + (ROWS_AT_ONCE * sums.line_size(rows) or side))
-    space[softmax.CLASS_WEIGHTS :][: class_weights.size] = class_weights
+    end, line = ROWS_AT_ONCE * softmax.TABLES * padded(class_weights.size), sums.line_size(rows)
+    space = aligned_zeros(end + (ROWS_AT_ONCE * line or padded(class_weights.size)))
+    space[softmax.CLASS_WEIGHTS : softmax.CLASS_WEIGHTS + class_weights.size] = class_weights
     return space[:end].reshape(softmax.TABLES, -1), space[end:]
 
 
 def _sums(examples: Examples, state: Floats, class_weights: Any, *arguments: Any) -> DualSums:
-    (thetas, with_gradient, cap, duals, factors), rows = arguments, examples.rows
-    flows, sizes = np.zeros((size := class_weights.size, size)), np.zeros(padded(rows.n_columns))
-    matrix, gradient = sums.new_matrix(rows, size * with_gradient)
+    (thetas, has_gradient, has_flows, cap, duals, factors), rows = arguments, examples.rows
+    flows = np.zeros(((size := class_weights.size) * has_flows, size))
+    matrix, gradient = sums.new_matrix(rows, size * has_gradient)
     unit = np.eye(1, sums.line_size(rows), rows.n_columns)[0]
     models = *[sums.matrix_of(rows, theta) for theta in thetas], unit
     inputs = examples, state.view(FLOAT32), _scratch(rows, class_weights), models, cap, duals
-    outputs = matrix, flows.ravel(), sizes
+    outputs = matrix, flows.ravel(), (sizes := np.zeros(padded(rows.n_columns)))
     loss, tangent = sums.run(softmax.softmax_sums, *inputs, factors, outputs, kind=duals.itemsize)
     gradient[:, -1] += matrix.intercepts
     flows.flat[:: size + 1] = 0.0
@@ -55,7 +56,7 @@ def _sums(examples: Examples, state: Floats, class_weights: Any, *arguments: Any
 
 
 class SoftmaxObjective(Objective):
-    """Its state is the kernels' with its theta or, in dual ascent, the flat dual variables."""
+    """Its state has the kernels' and its theta or, from dual ascent, the flat dual variables."""
 
     @classmethod
     def of(cls, data: Summable, settings: Settings, start: Any, is_capped: bool = True) -> Self:
@@ -68,6 +69,10 @@ class SoftmaxObjective(Objective):
         fixed = None if settings.intercept_rate else np.nan_to_num(start)
         return cls(data, row_loss(SOFTMAX, 0.0), settings.l1, settings.l2, fixed, constant)
 
+    def new_state(self, duals: AnyFloats = NOTHING) -> Any:
+        means = NOTHING if duals.size else self.data.new_state((self.data.n_models + 1) // 2)
+        return means, _NO_MODEL, duals.ravel()
+
     @property
     def target_variance(self) -> float:
         """Of one class against the rest, on average."""
@@ -75,40 +80,32 @@ class SoftmaxObjective(Objective):
         return min(4 * (self.constant.slope / weight) ** 2 / self.data.n_models, 1.0)
 
     def without_constant_columns(self, theta: Floats) -> Floats:
-        return self.centred(super().without_constant_columns(theta))
+        return _centred(super().without_constant_columns(theta), self.shares)
 
-    def centred(self, theta: Floats) -> Floats:
-        """Less what all classes have in common, which only an L1 penalty can prefer."""
-        common = theta.sum(axis=0) / len(theta)
-        common[:-1] *= not self.l1
-        common[-1] *= self.fixed_intercept is None
-        return theta - common
+    @property
+    def shares(self) -> Floats:
+        """Of a sum over the classes, what each has in common. Only an L1 penalty can prefer any."""
+        is_free = np.append(np.full(self.data.n_columns, not self.l1), self.fixed_intercept is None)
+        return is_free / self.data.n_models
 
-    def total(self, state: Any, thetas: Any, with_gradient: bool, dual: Any = _PRIMAL) -> DualSums:
-        """`softmax_sums` of two `thetas`, which may be intercepts alone. `dual` holds its duals and
-        factors."""
+    def total(self, state: Any, thetas: Any, wanted: Any, dual: Any = _PRIMAL) -> DualSums:
+        """`softmax_sums` of two `thetas`, which may be intercepts alone. `wanted` says whether to
+        sum the gradient and the flows, and `dual` holds the duals and factors."""
         check_cancelled()
-        given = self.data.class_weights, thetas, with_gradient, self.loss.excess or math.inf, *dual
+        given = self.data.class_weights, thetas, *wanted, self.loss.excess or math.inf, *dual
         if state is NOTHING:
             return self.data.total(_sums, state, *given)
         return self.data.total_with(state, _sums, *given)
 
     def sums(self, theta: Floats, with_gradient: bool = False, mu: float = 0.0) -> PrimalSums:
-        if theta.shape[1] == 1:
-            theta = np.hstack((self.origin[:, :-1], theta))
-        return _primal(self.total(NOTHING, (theta, _NO_MODEL), with_gradient))
+        return _primal(self.total(NOTHING, (theta, _NO_MODEL), (with_gradient, True)))
 
-    def dual_sums(self, state: Any, step: Floats, factors: Factors) -> DualSums:
-        table = np.full((len(step), len(step)), factors).ravel()
-        if isinstance(state, tuple):
-            found = self.total(state[0], (state[1] + step, state[1]), True, (NOTHING, table))
-        else:
-            found = self.total(NOTHING, (step, _NO_MODEL), step.shape[1] > 1, (state, table))
+    def dual_sums(self, state: Any, step: Floats, factors: Factors | None = None) -> DualSums:
+        table = np.full((len(step), len(step)), 1.0 if factors is None else factors).ravel()
+        (means, theta, duals), wanted = state, (factors is not None, True)
+        thetas = theta + step if theta.size else step, theta
+        found = self.total(means, thetas, wanted, (duals, table))
         return found._replace(gradient=found.gradient[:, :-1])
-
-    def dual_state(self, duals: AnyFloats) -> tuple[Any, Factors]:
-        flows = self.dual_sums(duals.ravel(), np.zeros((duals.shape[1], 1)), 1.0).positive
-        return duals.ravel(), self.balancing_factors(flows, 0.0)
 
     def balancing_factors(self, positive: Any, negative: float) -> Factors:
         """Each class's u add up to zero if as much flows into it as out. The least change, by χ²,
@@ -125,6 +122,10 @@ class SoftmaxObjective(Objective):
             if np.array_equal(is_cut := shares > 0, was_cut):
                 break
         return 1 - shares.clip(0.0, 1.0)
+
+
+def _centred(theta: Floats, shares: Floats) -> Floats:
+    return theta - np.add.reduce(theta) * shares
 
 
 def _primal(found: DualSums) -> PrimalSums:
@@ -151,16 +152,14 @@ class SoftmaxModel(QuadraticModel):
     def _affordable_rows(self, budget: float) -> float:
         data, budget = self._data, budget / _SHARED_PASS
         self._is_whole = bool(rows := hessian_rows(data, budget, data.n_models))
-        return rows * (data.n_models - 1) or min(hessian_rows(data, budget), 1e300)
+        return rows * (data.n_models - 1) or min(hessian_rows(data, budget), data.n_rows)
 
     def expand(self, theta: Floats, smoothing: Smoothing) -> PrimalSums:
-        if not isinstance(self.state, tuple):
-            self.state = self._data.new_state((len(theta) + 1) // 2), theta
-        (means, earlier), self.state = self.state, (self.state[0], theta)
-        return _primal(self._objective.total(means, (theta, earlier), True))
+        (means, earlier, _), self.state = self.state, (self.state[0], theta, NOTHING)
+        return _primal(self._objective.total(means, (theta, earlier), (True, True)))
 
     def _product(self, vector: Floats) -> Floats:
-        return self._objective.total(self.state[0], (vector, _NO_MODEL), True).gradient
+        return self._objective.total(self.state[0], (vector, _NO_MODEL), (True, False)).gradient
 
     def _curvatures(self, sums: PrimalSums) -> tuple[Floats, Floats, Floats]:
         (n_classes, size), shift, data = self.state[1].shape, self._padded_shift, self._data
@@ -182,8 +181,8 @@ class SoftmaxModel(QuadraticModel):
         return matrix, own, first.sum(axis=0) / (first[:, -1].sum() or 1.0)
 
     def _hessian(self, matrix: Floats, own: Floats, diagonal: Floats) -> Hessian:
-        hessian, centred = super()._hessian(matrix, own, diagonal), self._objective.centred
-        return hessian._replace(solve=lambda *both: centred(hessian.solve(*both)))
+        hessian, shares = super()._hessian(matrix, own, diagonal), self._objective.shares
+        return hessian._replace(solve=lambda *both: _centred(hessian.solve(*both), shares))
 
 
 def _laplacian(links: Floats, pairs: Indices, n_classes: int) -> Floats:

@@ -159,7 +159,7 @@ def dual_sums(
             tangents += weight * tangent
             positives += weight * maximum(dual, 0.0)
             negatives -= weight * minimum(dual, 0.0)
-        for at in range(count if step.size > 1 else 0):
+        for at in range(count if gradient.size else 0):
             row, factor = row_number(examples, first + at), item(scratch, _SLOPES + at)
             if factor != 0.0:
                 add_row(examples.rows, row, factor, gradient)

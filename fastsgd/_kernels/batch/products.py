@@ -67,7 +67,7 @@ def _dense_scores(rows: DenseRows, row: int, line: AnyFloats, matrix: Matrix, ou
             c += x * load(weights, (k + min(2, left - 1)) * size + at, x)
             d += x * load(weights, (k + min(3, left - 1)) * size + at, x)
         sums = collapse_four(a, b, c, d)
-        store(out, k, sums + load_up_to(intercepts, k, left, sums))
+        store(out, k, sums + load_before(intercepts, k, intercepts.size, sums))
 
 
 def _sparse_scores(rows: SparseRows, row: int, _: AnyFloats, matrix: Matrix, out: Floats) -> None:

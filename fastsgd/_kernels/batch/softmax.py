@@ -82,24 +82,24 @@ def _predict(tables: Floats, at: int, state: AnyFloats, end: int) -> None:
 
 @inline
 def _slopes(
-    tables: Floats, at: int, state: AnyFloats, n_classes: int, is_move: bool, is_dual: bool
+    tables: Floats, at: int, state: AnyFloats, n_classes: int, kind: tuple[bool, ...]
 ) -> tuple[Real, Real]:
     """Leave c u in the table of slopes, for a vector of rows. Returns their losses and L."""
     scores, probabilities = tables[_SCORES][at:], tables[_PROBABILITIES][at:]
     slopes, factors, end = tables[_SLOPES][at:], tables[_FACTORS][at:], n_classes * ROWS_AT_ONCE
     zero = normaliser = others = own_score = tangent = column_run(0.0)
-    own, is_product = ROWS_AT_ONCE * load(tables[_NOTES], _CLASSES + at, zero), False
-    if is_move:
+    own = ROWS_AT_ONCE * load(tables[_NOTES], _CLASSES + at, zero)
+    has_earlier, is_product, is_dual, has_sums = kind
+    if has_earlier:
         softmax(tables[_EARLIER][at:], n_classes, probabilities, zero)
-    if state.size:
+    if has_earlier or is_product:
         _predict(tables, at, state, end)
-        is_product = not is_move
-    if not is_product:
+    if has_sums:
         normaliser = softmax(scores, n_classes, probabilities, zero)
     for k in rolled(0, end, ROWS_AT_ONCE):
         u, p = load(slopes, k, zero), load(probabilities, k, zero)
-        if is_move and not is_dual:
-            mean = logarithmic_mean(p, minimum(u, 1.0) - p)
+        if state.size and not (is_product or is_dual):
+            mean = logarithmic_mean(p, minimum(u, 1.0) - p) if has_earlier else p
             store(state, k, where(mean > _LEAST_SINGLE, mean, 0.0))
         u = maximum(u, 0.0) if is_dual else u if is_product else p
         store(slopes, k, where(own != k, u, 0.0))
@@ -110,7 +110,7 @@ def _slopes(
         for k in rolled(0, end, ROWS_AT_ONCE):
             q = scale * load(factors, k, zero) * load(slopes, k, zero)
             store(slopes, k, q)
-            tangent += q * (load(scores, k, zero) - own_score - log(q + 1e-300))
+            tangent += q * (load(scores, k, zero) - own_score - log(q + 1e-300)) if has_sums else q
             others += q
         tangent -= (1.0 - others) * log(maximum(1.0 - others, 1e-300))
     weight = load(tables[_NOTES], at, zero)
@@ -142,14 +142,16 @@ def softmax_sums(
     """
     (theta, earlier, unit), (gradient, flows, magnitudes) = models, outputs
     rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch[0]
-    notes, slopes, is_move = tables[_NOTES], tables[_SLOPES], earlier.weights.size > 0
+    notes, slopes, is_product = tables[_NOTES], tables[_SLOPES], flows.size == 0
+    has_sums = not is_product and (factors.size == 0 or gradient.intercepts.size > 0)
+    kind = earlier.weights.size > 0, is_product, factors.size > 0, has_sums
     losses = tangents = column_run(0.0)
     for first in range(examples.start, examples.stop, ROWS_AT_ONCE):
         block, count = _read(examples, first, scratch), min(ROWS_AT_ONCE, examples.stop - first)
         if theta.weights.size:
             read_block(rows, block, unit)
             block_scores(rows, block, theta, tables[_SCORES])
-        if is_move:
+        if earlier.weights.size:
             block_scores(rows, block, earlier, tables[_EARLIER])
         for at in range(count if factors.size else 0):
             own = int(notes[_CLASSES + at]) * n_classes
@@ -159,12 +161,12 @@ def softmax_sums(
                     store(slopes, k * ROWS_AT_ONCE + at, item(duals, (first + at) * n_classes + k))
         for at in rolled(0, ROWS_AT_ONCE, COLUMNS_AT_ONCE):
             means = state[first * n_classes + at :]
-            loss, tangent = _slopes(tables, at, means, n_classes, is_move, factors.size > 0)
+            loss, tangent = _slopes(tables, at, means, n_classes, kind)
             losses += load(notes, at, loss) * minimum(loss, cap)
             tangents += load(notes, at, loss) * tangent
         if gradient.intercepts.size:
             add_block_steps(rows, block, slopes, gradient, 1)
-        for at in range(count if is_move or factors.size else 0):
+        for at in range(0 if is_product else count):
             own = int(notes[_CLASSES + at])
             for k in rolled(0, n_classes, 1):
                 entry = own * n_classes + k

@@ -106,9 +106,8 @@ def _advance(at: int, count: int, run: Real, block: Block) -> Real:
 @inline
 def _end_at(count: int, lanes: Real, block: Block) -> None:
     for at in range(count, count + GROUP):
-        store(block.gains, at * width(lanes), filled(lanes, 0.0))
-        store(block.intercept_gains, at * width(lanes), filled(lanes, 0.0))
-        store(block.charges, at * width(lanes), filled(lanes, 0.0))
+        for table in block.gains, block.intercept_gains, block.charges:
+            store(table, at * width(lanes), filled(lanes, 0.0))
 
 
 @inline

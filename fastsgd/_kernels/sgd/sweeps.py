@@ -10,7 +10,7 @@ from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import get, item, load, load_up_to, prefetch, put, store
 from fastsgd._simd.runs import collapse, column_run
 from fastsgd._simd.types import Floats, Real
-from fastsgd._simd.vectors import anywhere, clip, filled, opaque, rarely, rolled, where, width
+from fastsgd._simd.vectors import anywhere, clip, filled, rarely, rolled, where, width
 
 Starts = tuple[int, int, int]  # of the last row, the next, and one to prefetch
 Norms = tuple[Real, Real]  # the sums of weights' squares, and of their magnitudes
@@ -103,19 +103,16 @@ def _dense_sweep(
     lanes, n_columns = filled(step, 0.0), rows.n_columns
     move, run = _move_before(at, step, block), column_run(lanes)
     starts = move.row, item(block.rows, GROUP + at), item(block.rows, GROUP + at + block.distance)
-    zero, column = filled(run, lanes), 0
-    sums = others = zero, (zero, zero)
-    while column + width(run) < n_columns + (width(run) == 1):
-        # Two sets of sums take turns, so that the additions overlap.
-        sums, others = others, _sweep_at(rows, weights, move, starts, column, width(run), sums)
-        column = opaque(column + width(run))
+    zero, column = filled(run, lanes), (n_columns - 1) // width(run) * width(run)
+    sums = zero, (zero, zero)
+    for earlier in rolled(0, column + (width(run) == 1), width(run)):
+        sums = _sweep_at(rows, weights, move, starts, earlier, width(run), sums)
     if width(run) > 1:
         sums = _sweep_at(rows, weights, move, starts, column, n_columns - column, sums)
     # To the end of the last vector: masked lanes are not read, but their cache line is waited for.
     prefetch(rows.values, starts[2] + column + width(run) - 1)
-    norms = sums[1][0] + others[1][0], sums[1][1] + others[1][1]
-    _refresh_norms(move, norms, weights.l1_received, state)
-    return collapse(sums[0] + others[0], lanes)
+    _refresh_norms(move, sums[1], weights.l1_received, state)
+    return collapse(sums[0], lanes)
 
 
 @inline
