@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib
@@ -6,6 +7,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 matplotlib.use("Agg")
+gc.set_threshold(100_000)  # compiling makes millions of objects, and collecting them adds up
 
 
 @pytest.fixture(autouse=True, scope="session")

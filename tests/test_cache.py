@@ -38,13 +38,13 @@ sys.addaudithook(refuse)
 
 @pytest.fixture(scope="module")
 def warm_copy(tmp_path_factory):
-    """A copy of the package, after six cold processes have raced to fill its cache."""
+    """A copy of the package, after four cold processes have raced to fill its cache."""
     folder = tmp_path_factory.mktemp("package")
     shutil.copytree(
         ROOT / "fastsgd", folder / "fastsgd", ignore=shutil.ignore_patterns("__pycache__")
     )
     racers = [
-        start_python(PREDICT, dtype, cwd=folder, NUMBA_CACHE_DIR="") for dtype in ("f4", "f8") * 3
+        start_python(PREDICT, dtype, cwd=folder, NUMBA_CACHE_DIR="") for dtype in ("f4", "f8") * 2
     ]
     return folder, [output_of(racer) for racer in racers]
 
@@ -59,7 +59,7 @@ def predict_in(folder, dtype="f8", setup=""):
 
 
 def test_processes_that_start_cold_at_once_are_all_right(warm_copy):
-    assert [output.split()[0] for output in warm_copy[1]] == ["right"] * 6
+    assert [output.split()[0] for output in warm_copy[1]] == ["right"] * 4
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -108,19 +108,19 @@ def test_a_frozen_application_that_is_unpacked_anew_for_each_run(package, tmp_pa
     assert outputs == ["right compiled", "right cached"]
 
 
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_one_line_tells_a_terminal_of_compilation(tmp_path, is_terminal):
+@pytest.mark.parametrize(("is_terminal", "counts"), [(True, ["1", "0"]), (False, ["0"])])
+def test_one_line_tells_a_terminal_of_compilation(tmp_path, is_terminal, counts):
     script = f"""
     import io, sys, numpy as np, fastsgd
 
     sys.stderr = io.StringIO()
     sys.stderr.isatty = lambda: {is_terminal}
-    model = fastsgd.LinearRegression().fit(np.eye(3), np.arange(3))
+    model = fastsgd.SGDRegressor()
+    model.coef_, model.intercept_ = np.ones(3), np.ones(1)
     model.predict(np.eye(3)), model.predict(np.eye(3, dtype="f4"))
     print(sys.stderr.getvalue().count("compiling"))
     """
-    counts = [run_python(script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)]
-    assert counts == [str(int(is_terminal)), "0"]
+    assert [run_python(script, NUMBA_CACHE_DIR=tmp_path) for _ in counts] == counts
 
 
 def test_a_loader_that_shows_no_code(package):

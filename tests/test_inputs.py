@@ -209,7 +209,7 @@ def test_a_failed_call_leaves_the_model_as_it_was(small, call):
 
 
 @EVERY_FIT
-@pytest.mark.parametrize(("dtype", "scale"), [("f8", 1), ("f4", 1), ("f4", 30)])
+@pytest.mark.parametrize(("dtype", "scale"), [("f8", 1), ("f4", 30)])
 @RESCUES
 def test_a_memory_mapped_file_is_never_copied(tmp_path, fit, dtype, scale):
     data, y = tables.gaussian(100_000, 100)

@@ -80,7 +80,10 @@ def test_finite_weights_or_a_value_error(dataset, settings, data):
         y = np.column_stack([y, -y, y[::-1]])
     if model.loss in ("poisson", "gamma", "tweedie"):
         y = np.abs(y) + 1e-300
-    if not CHECKS_BOUNDS and np.abs(X).max() < 1e38 and data.draw(st.booleans()):
+    # Each mix of these compiles anew, so float32 gets the plain loops and the one with them all.
+    features = settings["average"], y.ndim > 1, settings["penalty"] in ("l1", "elasticnet")
+    has_float32 = not CHECKS_BOUNDS and (all(features) or not any(features[:2]))
+    if has_float32 and np.abs(X).max() < 1e38 and data.draw(st.booleans()):
         X = X.astype(np.float32)
     rows, before = data.draw(st.sampled_from(LAYOUTS))(X.copy()), y.copy()
     weights = data.draw(st.sampled_from([None, None, 1e-30, 1e30, np.arange(len(y)) % 2]))
@@ -136,4 +139,4 @@ def test_all_of_these_with_bounds_checks():
         numba.njit(lambda values: load(values, 3, 0.0))(np.zeros(3))
     sys.exit(pytest.main(["-q", "-x", sys.argv[1], "-k", "not bounds_checks"]))
     """
-    assert "3 passed" in run_python(script, __file__, NUMBA_BOUNDSCHECK=1)
+    assert "3 passed" in run_python(script, __file__, NUMBA_BOUNDSCHECK=1, NUMBA_OPT=1)

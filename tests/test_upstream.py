@@ -1,5 +1,6 @@
 """The installed scikit-learn's own tests, run on our classes."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,7 @@ def test_scikit_learns_suite(module, expected, tmp_path):
     output = subprocess.run(
         [sys.executable, *command.split(), *suite.split(), f"--junitxml={report}"],
         cwd=Path(__file__).parents[1],
+        env=os.environ | {"OMP_NUM_THREADS": "1"},  # or they fight with the other test workers
         capture_output=True,
         text=True,
     ).stdout
