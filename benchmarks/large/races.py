@@ -16,6 +16,7 @@ from sklearn.preprocessing import scale
 import fastsgd
 
 NEAR, PATIENCE, GROWTH = 2e-3, 60.0, 1.4  # a share of the objective; seconds; of a peer's budget
+_SMALL = 10**6  # entries
 _TABLES = {
     "Ames neighbourhoods": ("modeldata", "ames", "Neighborhood"),
     "glass": ("MASS", "fgl", "type"),
@@ -36,7 +37,8 @@ def timed(call, fewest=2):
 
 def figures(ours, theirs, is_finished=True):
     times = {"fastsgd": f"{ours:.3g} s", "peer's time": f"{theirs:.3g} s"}
-    return times | {"speed-up": f"{theirs / ours:.1f}x" if is_finished else "unknown"}
+    unfinished = f"over {theirs / ours:.1f}x" if theirs > ours else "unknown"
+    return times | {"speed-up": f"{theirs / ours:.1f}x" if is_finished else unfinished}
 
 
 class Attempt(NamedTuple):
@@ -50,8 +52,8 @@ def _fastest(peers, excess_of, X, y):
     """The quickest run that comes near enough or, if none does in time, the nearest. `peers` make a
     model from a number of iterations. The one that has been the quickest so far goes next."""
     latest, best = {name: Attempt(0.0, name, 1) for name in peers}, Attempt(math.inf, "", 0)
-    nearest = best
-    while latest and (last := min(latest.values())).seconds < min(best.seconds, PATIENCE):
+    nearest, patience = best, PATIENCE if X.size > _SMALL else PATIENCE / 10
+    while latest and (last := min(latest.values())).seconds < min(best.seconds, patience):
         budget = math.ceil(GROWTH * last.budget)
         model, seconds = timed(partial(peers[last.name](budget).fit, X, y), fewest=1)
         attempt = latest[last.name] = Attempt(seconds, last.name, budget, excess_of(model))

@@ -22,7 +22,7 @@ Both sides are timed to within 0.2% of the same objective, and fastsgd's time in
 The peers are `LogisticRegression` with `lbfgs`, `newton-cg` and `saga`, and that of
 scikit-learn-intelex if it is installed. Each gets 1.4 times as many iterations until it is near
 enough, or has taken over a minute.""",
-    "Softmax on small tables": "The same race, with `C=1` and one thread.",
+    "Softmax on small tables": "The same race, with `C=1`, one thread and a limit of six seconds.",
     "One against the rest": """\
 The same race under log loss and `"auto"`, without an intercept, against liblinear's two solvers in
 a `OneVsRestClassifier`.""",

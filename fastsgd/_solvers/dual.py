@@ -52,7 +52,7 @@ def _unit_l2(objective: Objective) -> float:
 
 def suits_ascent(objective: Objective, n_models: int = 1) -> bool:
     """Many models that share its passes are quicker even than cheap Hessians of their own."""
-    data, n_classes = objective.data, np.size(objective.constant.intercept)
+    data, n_classes = objective.data, getattr(objective.constant.intercept, "size", 1)
     is_narrow = hessian_rows(data, FIRST_BUDGET / (1 if objective.l1 else 2), n_classes) == math.inf
     is_smooth = n_classes == 1 and not LOSSES[objective.loss.code].has_corner
     suits_newton = (is_narrow and n_models < _MANY_MODELS) or not isinstance(data, Dataset)

@@ -36,7 +36,7 @@ class Newton:
         self._model, data = kind(self._objective, start is not None), self._objective.data
         self._n_rows, self._weight = data.n_rows, data.moments.weight / data.n_rows
         # The gain that a failed step was to bring. It damps the next ones, as in a trust region.
-        self._missed = 0.0
+        self._missed, self._has_failed = 0.0, False
         if start is not None:
             self._move_to(start, certificate.mu)
             if certificate.offer_start(start, self._sums.loss / self._n_rows):
@@ -112,8 +112,8 @@ class Newton:
         n_rows, is_piecewise, old_mu = self._n_rows, objective.loss.is_piecewise, certificate.mu
         here, gap = self._sums.smoothed / n_rows + self._penalty, self._value - certificate.bound
         # Softmax takes its Hessian only for the next step.
-        is_expanded = step.ndim > 1 or not (0 < self._model.rows < math.inf or self._missed)
-        for _ in range(_MOST_BACKTRACKS):
+        is_expanded = step.ndim > 1 or not (0 < self._model.rows < math.inf or self._has_failed)
+        for failures in range(_MOST_BACKTRACKS):
             trial = start + length * step
             if is_expanded:
                 self._move_to(trial, mu)
@@ -123,6 +123,7 @@ class Newton:
                 if not is_expanded:
                     self._move_to(trial, mu)
                 certificate.mu = mu
+                self._has_failed = failures > 0 or (is_piecewise and self._has_failed)
                 return True
             # How far the objective and its slope have risen above the first tangent:
             height, steepening = rise / length + decrement, 0.0
