@@ -20,12 +20,7 @@ BLOCK_ENTRIES = 2**22
 """Enough entries of X to be worth a thread."""
 CACHED_ENTRIES = 2**16
 
-
-class _Worker(threading.local):
-    cancelled: threading.Event | None = None  # set only in the threads of a pool
-
-
-_worker = _Worker()
+_worker = threading.local()
 
 
 @cache
@@ -42,7 +37,7 @@ def thread_limit() -> int:
 
 def check_cancelled() -> None:
     """Lets Ctrl-C, or an error in another thread, end a worker's long loop."""
-    if _worker.cancelled and _worker.cancelled.is_set():
+    if "cancelled" in vars(_worker) and _worker.cancelled.is_set():
         raise CancelledError
 
 
@@ -50,7 +45,7 @@ def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None = None
 ) -> Generator[Result, None, None]:
     """`map`, on threads. Nested calls run in the worker that makes them."""
-    if len(items) < 2 or _worker.cancelled:
+    if len(items) < 2 or "cancelled" in vars(_worker):
         n_threads = 1
     elif n_jobs is None:
         n_threads = thread_limit()
