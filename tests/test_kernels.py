@@ -8,6 +8,7 @@ from fastsgd._kernels.duality import dual_terms, exact_terms, row_loss, smoothed
 from fastsgd._kernels.losses import CODES, LOSSES, loss_terms, tweedie_terms
 from fastsgd._kernels.shuffle import permutation
 from fastsgd._simd.elementary import exp, log
+from fastsgd._solvers.conjugate_gradients import Hessian, conjugate_gradients
 from fastsgd._solvers.quadratic import Cholesky
 from tests.oracles import class_loss, regression_loss
 
@@ -117,3 +118,30 @@ def test_cholesky_solves_across_its_blocks(size):
     factor = Cholesky(matrix, diagonal)
     for _ in "factorised", "reused":
         assert_allclose(factor.solve(vector, np.ones(size, bool)), expected, atol=1e-11)
+
+
+def test_cholesky_solves_a_stack_whose_matrices_have_different_free_variables():
+    generator = np.random.default_rng(0)
+    roots, vectors = generator.standard_normal((3, 11, 11)), generator.standard_normal((3, 11))
+    matrices = roots @ roots.swapaxes(1, 2)
+    factors = Cholesky(matrices, np.ones((3, 11)))
+    for is_free in generator.random((4, 3, 11)) < 0.4:
+        expected = np.zeros((3, 11))
+        for matrix, vector, free, line in zip(matrices, vectors, is_free, expected, strict=True):
+            line[free] = np.linalg.solve((matrix + np.eye(11))[free][:, free], vector[free])
+        for _ in "factorised", "reused":
+            assert_allclose(factors.solve(vectors, is_free), expected, atol=1e-12)
+
+
+def test_conjugate_gradients_stop_once_the_slopes_that_they_leave_are_cheap_enough():
+    generator = np.random.default_rng(0)
+    root, gradient = generator.standard_normal((30, 90)), generator.standard_normal(30)
+    matrix, zeros, prices = root @ root.T, np.zeros(30), generator.uniform(1, 2, 30)
+    hessian = Hessian(matrix.dot, lambda slopes, free: slopes, np.ones(30), prices)
+    effort = 0.0, np.inf, 1e-3, 100
+    step, is_done, left = conjugate_gradients(
+        hessian, (zeros, 0 * zeros, 0.0), gradient, zeros[:0], effort
+    )
+    assert is_done
+    assert left == pytest.approx(prices @ (gradient + matrix @ step) ** 2)
+    assert 1e-5 < left < 1e-3

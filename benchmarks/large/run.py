@@ -93,7 +93,8 @@ def _lines(source, train, test, titles):
 def _results(words, missing):
     """(title, name of the data, line), for the titles or the data that contain the words."""
     for name, source in data.sources("benchmark-results").items():
-        if not (titles := [title for title in METHODS if words in f"{title}: {name}"]):
+        titles = [title for title in METHODS if words in f"{title}: {name}"]
+        if not set(titles) - {"Softmax on small tables"}:
             continue
         try:
             train, test = source.load()

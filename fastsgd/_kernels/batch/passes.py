@@ -147,9 +147,10 @@ def dual_sums(
             terms = duality.exact_terms(loss, target, score)
             dual = slope + curvature * change
             dual = where(abs(dual) > ROUNDING * abs(slope), dual, 0.0)
-            dual = duality.dual_terms(loss, target, score, terms, dual)[0]
-            dual *= where(dual > 0.0, factors[0], factors[1])
-            dual, tangent = duality.dual_terms(loss, target, score, terms, dual)
+            dual, tangent = duality.dual_terms(loss, target, score, terms, dual)[0], 0.0 * weight
+            if gradient.size:  # only a proof needs these
+                dual *= where(dual > 0.0, factors[0], factors[1])
+                dual, tangent = duality.dual_terms(loss, target, score, terms, dual)
             store(scratch, _SLOPES + at, weight * dual)
             cap = terms[0]
             if loss.excess:

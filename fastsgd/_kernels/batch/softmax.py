@@ -134,11 +134,12 @@ def softmax_sums(
     row's `cap`, and of L.
 
     The `models` are a theta, perhaps an earlier one, and the shift that gives a dense row its 1.
-    u is the slope at theta, to which a `state` moves from the earlier one. Without that one, u is H
+    u is the slope at theta, to which a `state` moves from any earlier one. Without flows, u is H
     times the scores instead. Given `factors`, u is the slope that the state predicts, or else the
     row's `duals`, made feasible and times the factors.
 
     The flows have a line for each class, with the sum of its rows' c u. `factors` have that shape.
+    With them and no gradient, only the flows are summed.
     """
     (theta, earlier, unit), (gradient, flows, magnitudes) = models, outputs
     rows, n_classes, tables = examples.rows, theta.intercepts.size, scratch[0]
