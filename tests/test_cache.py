@@ -172,6 +172,7 @@ def test_after_precompile_ordinary_calls_compile_nothing():
     assert run_python(script) == "0"
 
 
+@pytest.mark.thorough
 def test_without_masked_loads_the_loop_is_right_and_has_none_for_llvm_to_scalarise(tmp_path):
     script = """
     import numpy as np, fastsgd

@@ -44,6 +44,7 @@ def test_a_built_wheel(tmp_path):
     assert install_and_fit(tmp_path, *tmp_path.glob("*.whl")) == "0.74"
 
 
+@pytest.mark.thorough
 def test_a_git_url(tmp_path):
     assert install_and_fit(tmp_path, f"fastsgd @ git+{ROOT.as_uri()}") == "0.74"
 

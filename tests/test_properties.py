@@ -4,6 +4,7 @@ import os
 import warnings
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -130,6 +131,7 @@ def test_one_row_streams_of_any_width():
         assert_allclose(ours.coef_, theirs.coef_, atol=1e-12)
 
 
+@pytest.mark.thorough
 def test_all_of_these_with_bounds_checks():
     script = """
     import numba, numpy as np, pytest, sys
@@ -139,4 +141,4 @@ def test_all_of_these_with_bounds_checks():
         numba.njit(lambda values: load(values, 3, 0.0))(np.zeros(3))
     sys.exit(pytest.main(["-q", "-x", sys.argv[1], "-k", "not bounds_checks"]))
     """
-    assert "3 passed" in run_python(script, __file__, NUMBA_BOUNDSCHECK=1, NUMBA_OPT=1)
+    assert "3 passed" in run_python(script, __file__, NUMBA_BOUNDSCHECK=1)

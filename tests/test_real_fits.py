@@ -30,6 +30,7 @@ def table(name, target, has_classes=False, standardised=True):
     return tables.standardise(task.X) if standardised else task.X, task.y
 
 
+@pytest.mark.thorough
 def test_a_slice_of_the_yardstick():
     names = np.random.default_rng(0).choice(tasks.table_names(), 25, replace=False)
     chosen = [task for name in names for task in tasks.tasks_of(name) if task.X.size < 100_000]

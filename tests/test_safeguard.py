@@ -66,7 +66,7 @@ def test_awkward_scales(name, standardised, twist):
         assert_right(model, objective)
 
 
-@pytest.mark.parametrize("standardised", [False, True])
+@pytest.mark.parametrize("standardised", [False, pytest.param(True, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("name", tables.REAL_TABLES)
 @pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet", None])
 @pytest.mark.parametrize("loss", LOSSES)

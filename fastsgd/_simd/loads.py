@@ -23,7 +23,7 @@ _BYTES = ir.IntType(8).as_pointer()
 def aligned_zeros(size: int) -> Floats:
     """float64 zeros that start on a cache line, so that no vector store straddles two."""
     spare = np.zeros(size + CACHE_LINE // 8)
-    first = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % CACHE_LINE // 8
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % CACHE_LINE // 8
     return spare[first : first + size]
 
 
