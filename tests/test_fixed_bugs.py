@@ -209,3 +209,9 @@ def test_a_chunk_without_weight_changes_nothing(small):
 
     classifier = SGDClassifier().partial_fit(X, y > 5, classes=[False, True], sample_weight=0)
     assert classifier.partial_fit(X, y > 5).t_ == 201
+
+
+@pytest.mark.parametrize("settings", [{}, {"learning_rate": "auto"}, {"alpha": "auto"}])
+def test_overflowing_columns_are_named_even_if_the_target_is_constant(settings):
+    with pytest.raises(ValueError, match="overflow"):
+        SGDRegressor(**settings).fit([[1e299], [-1e299]], [0.2, 0.2])

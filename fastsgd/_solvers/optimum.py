@@ -151,7 +151,8 @@ def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> N
     starts: Any = [None] * len(objectives) if start is None else [*map(reduced, objectives, start)]
     for certificate, objective in zip(certificates, objectives, strict=True):
         is_constant = objective.fixed_intercept is None and not objective.target_variance
-        if is_constant or not (objective.data.moments.weight and objective.constant.value):
+        # The moments come first, since they refuse columns that overflow.
+        if not (objective.data.moments.weight and objective.constant.value) or is_constant:
             certificate.offer(objective.origin, objective.value(objective.origin))
             certificate.is_stationary = True
     is_suited = len(objectives) > 1 or suits_ascent(objectives[0])
