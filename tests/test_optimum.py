@@ -29,7 +29,7 @@ FLAWS = (
     *("collinear", "wide", "odd units", "rare class", "uneven weights"),
 )
 EVERY_FLAW = pytest.mark.parametrize("flaw", FLAWS)
-SEEDS = pytest.mark.parametrize("seed", range(2))
+SEEDS = pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.thorough)])
 
 
 def drawn(flaw, seed, loss):
