@@ -12,10 +12,10 @@ from fastsgd._kernels.losses import LOG_LOSS, LOSSES, UNBOUNDED, logistic_terms,
 from fastsgd._simd.elementary import log
 from fastsgd._simd.jit import inline
 from fastsgd._simd.types import Real
-from fastsgd._simd.vectors import clip, filled, maximum, minimum, sqrt, where
+from fastsgd._simd.vectors import clip, filled, maximum, minimum, rarely, sqrt, where
 
 _TINY, _NEGLIGIBLE = 1e-300, 1e-9
-_NEAR = 0.1  # of a probability
+_NEAR, _FAR = 0.1, 1000.0  # times a probability
 
 
 class RowLoss(NamedTuple):
@@ -110,12 +110,16 @@ def secant(
 
 @inline
 def logarithmic_mean(value: Real, change: Real) -> Real:
-    """About (b - a) / (log b - log a) for a = value and b = a + change (Carlson, 1972). It is the
-    slope of a secant of exp, and unlike the true mean it stays positive as b reaches zero. Small
-    changes count as none, since near the optimum a tangent converges faster; nor does a rise up to
-    twofold, or like rows would take turns at holding each other back."""
+    """About (b - a) / (log b - log a) for a = value and b = a + change. It is the slope of a secant
+    of exp. Carlson's bound (1972) takes no logarithm, and stays positive as b reaches zero; it is
+    far too high only for a row that is far on the wrong side. Small changes count as none, since
+    near the optimum a tangent converges faster; nor does a rise up to twofold, or like rows would
+    take turns at holding each other back."""
     other = maximum(value + change - clip(change, -_NEAR * value, value), 0.0)
-    return (value + other + 4.0 * sqrt(value * other)) * (1 / 6)
+    mean = (value + other + 4.0 * sqrt(value * other)) * (1 / 6)
+    if rarely(other > _FAR * value):
+        mean = where(other > _FAR * value, other / log(other / value), mean)
+    return mean
 
 
 @inline

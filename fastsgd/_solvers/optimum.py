@@ -160,7 +160,7 @@ def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> N
         for certificate, theta in zip(certificates, () if start is None else starts, strict=False):
             certificate.offer_start(theta, certificate.objective.mean_loss(theta))
         DualAscent(certificates).ascend()
-        starts = [None] * len(starts)
+        starts = [reduced(each.objective, each.theta) for each in certificates]
     for certificate, objective, theta in zip(certificates, objectives, starts, strict=True):
         if not certificate.is_complete:
             Newton(certificate, theta).descend()
