@@ -117,7 +117,7 @@ class Newton:
             trial = start + length * step
             if is_expanded:
                 self._move_to(trial, mu)
-            sums = self._sums if is_expanded else objective.sums(trial, is_piecewise, old_mu)
+            sums = self._sums if is_expanded else objective.sums(trial, True, old_mu)
             rise = sums.previous_smoothed / n_rows + objective.penalty(trial) - here
             if rise <= ROUNDING * abs(here) - _SUFFICIENT_DECREASE * length * decrement:
                 if not is_expanded:
@@ -129,8 +129,8 @@ class Newton:
             height, steepening = rise / length + decrement, 0.0
             if not LOSSES[objective.loss.code].has_log_link:
                 self._missed = max(self._missed, min(decrement, gap))
-            if is_piecewise and (mu == old_mu or not is_expanded):
-                steepening = self._model.slope(trial, sums, step) / n_rows + decrement
+                if mu == old_mu or not is_expanded:
+                    steepening = self._model.slope(trial, sums, step) / n_rows + decrement
             length *= _shortening(decrement, height, steepening)
             mu, is_expanded = old_mu, False
         return False
@@ -138,7 +138,8 @@ class Newton:
 
 def _shortening(decrement: float, height: float, steepening: float) -> float:
     """The next trial, as a share of this one: the minimum of a model of the objective along the
-    step. Given the slope at the far end, the model is a line up to `knot`, and then a parabola."""
+    step. Given the slope at the far end, the model is a line up to `knot`, and then a parabola.
+    That finds a corner, and the point where a far row turns wrong, which is as sharp as one."""
     if not steepening > 0:
         return max(0.1, decrement / (2 * height))
     knot = 1 - 2 * height / steepening
