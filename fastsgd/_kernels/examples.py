@@ -3,17 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastsgd._kernels.rows import Rows, prefetch_range
 from fastsgd._simd.jit import holds_inputs, inline
 from fastsgd._simd.loads import item, load_up_to, prefetch
 from fastsgd._simd.runs import last
-from fastsgd._simd.types import Floats, Real
+from fastsgd._simd.types import Floats, Real, RowNumbers
 from fastsgd._simd.vectors import filled, minimum, width
 
 NO_CLASS = -1.0
-RowNumbers = NDArray[np.uint32]
 ALL_ROWS: RowNumbers = np.empty(0, np.uint32)
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsgd._kernels.examples import RowNumbers
 from fastsgd._kernels.sgd.state import Pass
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import call_for_uint32, item
+from fastsgd._simd.types import RowNumbers
 from fastsgd._simd.vectors import rolled
 
 # In place of a seed: no shuffling, or `Orders.numbers` already holds the orders of some epochs.

@@ -203,7 +203,8 @@ def _at_unit_size(problem: Problem) -> Problem:
     variance, total = problem.data.moments.variance, problem.data.moments.variance.sum()
     if variance.size > WIDEST_TO_STANDARDISE or variance.max() < min(limits.EVEN_SHARE * total, 1):
         return standardised(problem, math.sqrt(total) or 1.0, limits.DEFAULT_ALPHA)
-    return standardised(problem, np.sqrt(np.where(variance, variance, 1.0)), limits.DEFAULT_ALPHA)
+    alpha = limits.REGRESSION_ALPHA if problem.data.classes is None else limits.DEFAULT_ALPHA
+    return standardised(problem, np.sqrt(np.where(variance, variance, 1.0)), alpha)
 
 
 def _has_odd_units(own: Objective, usual: Objective, is_optimum: bool) -> bool:

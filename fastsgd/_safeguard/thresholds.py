@@ -21,7 +21,9 @@ FLATTENED = 0.2
 OVERFITTED, FEW_ROWS = 0.2, 0.15
 """What that optimum may lose on unseen rows; checked where fitting noise could gain the second."""
 
-DEFAULT_ALPHA = 1e-4
+DEFAULT_ALPHA, REGRESSION_ALPHA = 1e-4, 1e-5
+"""What models are compared under, at unit size. A regression on a table gets the second, since the
+first flattens what nearly dependent columns have to give. Classes would only separate under it."""
 EVEN_SHARE = 0.02
 """Rows of small columns, none above this share of their variance, are judged by their length."""
 ODD_UNITS = 0.01

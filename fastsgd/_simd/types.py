@@ -19,6 +19,7 @@ HAS_32_REGISTERS = "+avx512f" in _FEATURES or platform.machine().lower() in ("aa
 Floats = NDArray[np.float64]
 AnyFloats = NDArray[np.floating]
 Indices = NDArray[np.signedinteger]
+RowNumbers = NDArray[np.uint32]
 Records = NDArray[np.void]
 
 Real = float

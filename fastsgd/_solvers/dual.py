@@ -18,12 +18,12 @@ from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.views import FLOAT32, FLOAT64
 from fastsgd._kernels.batch import ascent
-from fastsgd._kernels.examples import NO_CLASS, RowNumbers
+from fastsgd._kernels.examples import NO_CLASS
 from fastsgd._kernels.losses import LOSSES, SOFTMAX
 from fastsgd._kernels.rows import SparseRows, padded
 from fastsgd._kernels.shuffle import permutation
 from fastsgd._simd.loads import aligned_zeros
-from fastsgd._simd.types import Floats
+from fastsgd._simd.types import Floats, RowNumbers
 from fastsgd._simd.vectors import WIDEST
 from fastsgd._solvers.certificate import Certificate
 from fastsgd._solvers.objective import UNIT, Objective

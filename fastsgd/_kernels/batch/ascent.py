@@ -7,19 +7,13 @@ step gives one row the u that are best for the dual objectives, with a model in 
 from fastsgd._kernels.batch import products
 from fastsgd._kernels.batch.softmax import softmax
 from fastsgd._kernels.duality import RowLoss, proximal_slope, smoothed
-from fastsgd._kernels.examples import (
-    Examples,
-    RowNumbers,
-    prefetch_target,
-    row_number,
-    stored_targets,
-)
+from fastsgd._kernels.examples import Examples, prefetch_target, row_number, stored_targets
 from fastsgd._kernels.losses import SOFTMAX, UNBOUNDED, logistic_terms
 from fastsgd._kernels.rows import prefetch_distance, prefetch_range, prefetch_start
 from fastsgd._simd.jit import inline, kernel
 from fastsgd._simd.loads import item, load, load_up_to, store
 from fastsgd._simd.runs import collapse, column_run
-from fastsgd._simd.types import AnyFloats, Floats, Real
+from fastsgd._simd.types import AnyFloats, Floats, Real, RowNumbers
 from fastsgd._simd.vectors import COLUMNS_AT_ONCE, maximum, where
 
 # The lines of `lanes`: three fields of each model's role, the gap under which a row takes no step,

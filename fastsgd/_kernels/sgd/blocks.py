@@ -6,7 +6,7 @@ models one row.
 
 import numpy as np
 
-from fastsgd._kernels.examples import Examples, RowNumbers, target_and_weight
+from fastsgd._kernels.examples import Examples, target_and_weight
 from fastsgd._kernels.losses import loss_terms
 from fastsgd._kernels.models import RECENT
 from fastsgd._kernels.rows import is_dense, prefetch_distance, prefetch_row, squared_norm
@@ -16,7 +16,7 @@ from fastsgd._simd import runs
 from fastsgd._simd.jit import inline
 from fastsgd._simd.loads import add, get, item, load, put, store
 from fastsgd._simd.runs import collapse, column_run, last, ramp, running_sum, shifted
-from fastsgd._simd.types import Real
+from fastsgd._simd.types import Real, RowNumbers
 from fastsgd._simd.vectors import anywhere, filled, maximum, opaque, rarely, rolled, where, width
 
 _SMALLEST_SCALE, _CACHED_ROWS = 1e-6, 2**15

@@ -8,7 +8,7 @@ all else that a step does not need of the one before is worked out in `blocks`, 
 
 from numba.types import none
 
-from fastsgd._kernels.examples import Examples, RowNumbers, prefetch_target
+from fastsgd._kernels.examples import Examples, prefetch_target
 from fastsgd._kernels.rows import DenseRows, prefetch_start, squared_norm
 from fastsgd._kernels.sgd.blocks import plan_block, read_block, tally_block
 from fastsgd._kernels.sgd.groups import step_in_turn, sweep_four
@@ -16,7 +16,7 @@ from fastsgd._kernels.sgd.state import GROUP, Block, Pass, Weights, block_rows
 from fastsgd._kernels.sgd.sweeps import descend, fold, sweep
 from fastsgd._simd.jit import inline, inline_by_type
 from fastsgd._simd.loads import get, item, load, put, store
-from fastsgd._simd.types import Real
+from fastsgd._simd.types import Real, RowNumbers
 from fastsgd._simd.vectors import filled, opaque, rarely, width
 
 
