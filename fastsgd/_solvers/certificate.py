@@ -116,7 +116,8 @@ class Certificate:
         """Offer `theta`, which is a `step` away from the `state`, with the slopes that the state
         predicts there as dual variables. Returns whether that completes the certificate.
 
-        Scaling makes them feasible, in further passes.
+        Scaling makes them feasible, in further passes. Under L1, the bound that concavity gives
+        without a pass is looser, but often enough.
         """
         objective, data = self.objective, self.objective.data
         sums = objective.dual_sums(state, step, factors)
@@ -128,11 +129,11 @@ class Certificate:
             dual = Dual.of(sums, theta[..., :-1], data.n_rows)
             self.is_stationary |= self._passes_first_order_test(sums, theta, needed)
             change = self._feasible_factors(sums, dual)
-            if type(change) is float and change == 1:
-                if (bound := dual.bound(objective)) > self.bound and objective.is_convex:
-                    self.bound, self.dual = bound, dual
-                break
-            if not np.any(change):
+            is_balanced = not isinstance(change, np.ndarray)
+            bound = dual.bound(objective) if is_balanced and objective.is_convex else -math.inf
+            if bound > self.bound:
+                self.bound, self.dual = bound, dual
+            if self.is_complete or (change in (0, 1) if is_balanced else not change.any()):
                 break
             factors = factors * change
             sums = objective.dual_sums(state, step, factors)

@@ -158,7 +158,8 @@ class QuadraticModel:
         if self.damping and not self._loss.is_piecewise:  # as in Levenberg and Marquardt's method
             diagonal += self.damping * self._variance
 
-        gradient, is_done, self.left = self._centred(sums.gradient + self._l2 * theta), True, 0.0
+        gradient, is_done = self._centred(sums.gradient + self._l2 * theta), True
+        self.left = 0.0 if self.is_exact else math.inf  # only conjugate gradients can tell
         if self.is_exact and not self._l1.size and theta.ndim == 1:
             step = -gradient
             cholesky_solve(sums.hessian.copy(), self._padded_shift.size, diagonal, step)
