@@ -156,6 +156,7 @@ def test_losses_schedules_and_numbers_share_one_compiled_loop(small):
     assert len(learn.signatures) == before
 
 
+@pytest.mark.thorough
 def test_after_precompile_ordinary_calls_compile_nothing():
     script = """
     import numpy as np, fastsgd

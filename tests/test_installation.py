@@ -49,6 +49,7 @@ def test_a_git_url(tmp_path):
     assert install_and_fit(tmp_path, f"fastsgd @ git+{ROOT.as_uri()}") == "0.74"
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="the oldest versions have no wheels for it")
 def test_the_lowest_declared_versions(tmp_path):
     arguments = "--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml", ROOT
