@@ -168,7 +168,7 @@ def _with_chosen_penalty(
     start = optimum if optimum and not optimum.certificates[0].mu else rival
     own = held_out.loss(problem, start=start) if optimum else plain.unseen_loss(problem, held_out)
     seen = min([problem.mean_loss(each) for each in (rival, freer) if len(each)])
-    if own - seen <= limit * problem.scale:
+    if own - seen <= (limits.CONVICTED if freer else 1.0) * limit * problem.scale:
         return None  # not even on the rows that they have seen is there so much to gain
     alpha, loss, chosen, start = choose(problem, held_out)
     needed = limits.CONVICTED * (_tolerated(problem, loss) if optimum and freer else limit)
