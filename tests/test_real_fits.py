@@ -246,16 +246,21 @@ def test_l1_on_nearly_dependent_words_takes_few_steps():
 
 
 @pytest.mark.parametrize(
-    ("name", "target"), [("openintro/simulated_scatter", "y"), ("DAAG/nsw74demo", "re75")]
+    ("name", "target", "form", "flaw"),
+    [
+        ("openintro/simulated_scatter", "y", "standardised", "collinear"),
+        ("DAAG/nsw74demo", "re75", "standardised", "collinear"),
+        ("ISLR/OJ", "WeekofPurchase", "raw", "wild target"),
+    ],
 )
-def test_the_huber_loss_is_not_flattened_on_nearly_dependent_columns(name, target):
-    task = replace(tasks.task_from(name, target, False), form="standardised")
-    (X, y), (X_test, y_test) = task.split()
-    X, y, X_test, _ = flaws.FLAWS["collinear"](task, X, y, X_test, y_test, np.random.default_rng(0))
+def test_the_huber_loss_is_not_flattened_on_tables_with_a_flaw(name, target, form, flaw):
+    task = replace(tasks.task_from(name, target, False), form=form)
+    clean, (X_test, y_test) = task.split()
+    X, y, X_test, _ = flaws.FLAWS[flaw](task, *clean, X_test, y_test, np.random.default_rng(0))
     ours = quality.scores_of(SGDRegressor("huber", random_state=0).fit(X, y), X_test)
-    best = exact.scores("huber", X, y, X_test, False)
+    best = exact.scores("huber", X, y, X_test, False, clean if flaw == "wild target" else None)
     ours, best = (quality.measures("huber", y_test, each)["quality"] for each in (ours, best))
-    assert ours > best - 0.1 > 0.05
+    assert ours > best - 0.05 > 0.1
 
 
 @pytest.mark.filterwarnings("error:The solver gave up")

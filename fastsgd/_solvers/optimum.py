@@ -160,9 +160,9 @@ def _minimise(certificates: Sequence[Certificate], start: ThetaList | None) -> N
         for certificate, theta in zip(certificates, () if start is None else starts, strict=False):
             certificate.offer_start(theta, certificate.objective.mean_loss(theta))
         DualAscent(certificates).ascend()
-        starts = [reduced(each.objective, each.theta) for each in certificates]
     for certificate, objective, theta in zip(certificates, objectives, starts, strict=True):
         if not certificate.is_complete:
+            theta = reduced(objective, certificate.theta) if is_suited else theta
             Newton(certificate, theta).descend()
         is_rough = certificate.slack or (certificate.mu and objective.loss.is_margin)
         if objective.fixed_intercept is None and not (certificate.theta.ndim > 1 or is_rough):
