@@ -95,6 +95,7 @@ def test_a_filled_cache_that_is_read_only(package):
     assert predict_in(package, setup=READ_ONLY) == "right cached"
 
 
+@pytest.mark.thorough
 def test_a_frozen_application_that_is_unpacked_anew_for_each_run(package, tmp_path):
     shutil.rmtree(package / "fastsgd" / "__pycache__")
     compileall.compile_dir(package, stripdir=package, legacy=True, quiet=True)
@@ -109,6 +110,7 @@ def test_a_frozen_application_that_is_unpacked_anew_for_each_run(package, tmp_pa
 
 
 @pytest.mark.parametrize(("is_terminal", "counts"), [(True, ["1", "0"]), (False, ["0"])])
+@pytest.mark.thorough
 def test_one_line_tells_a_terminal_of_compilation(tmp_path, is_terminal, counts):
     script = f"""
     import io, sys, numpy as np, fastsgd
@@ -123,11 +125,13 @@ def test_one_line_tells_a_terminal_of_compilation(tmp_path, is_terminal, counts)
     assert [run_python(script, NUMBA_CACHE_DIR=tmp_path) for _ in counts] == counts
 
 
+@pytest.mark.thorough
 def test_a_loader_that_shows_no_code(package):
     setup = "import fastsgd._kernels.rows as rows; rows.__loader__ = None"
     assert predict_in(package, setup=setup) == "right compiled"
 
 
+@pytest.mark.thorough
 def test_a_full_disk(package):
     pytest.importorskip("resource")
     shutil.rmtree(package / "fastsgd" / "__pycache__")

@@ -199,6 +199,7 @@ def test_sparsified_models(interface):
     assert ours.partial_fit(X, Y).coef_.shape == (3,)
 
 
+@pytest.mark.thorough
 def test_exporters_that_are_imported_after_patching(tmp_path):
     script = """
     import os, sys, numpy as np, fastsgd

@@ -160,6 +160,7 @@ def test_alpha_refers_to_standardised_data(kind):
 
 @pytest.mark.filterwarnings("ignore:Liblinear")
 @pytest.mark.parametrize("name", ["ISLR/Hitters", "ISLR/OJ", "modeldata/meats", "AER/CPS1988"])
+@pytest.mark.thorough
 def test_real_tasks_are_near_a_tuned_pipeline(name):
     lines = [line for task in tasks.tasks_of(name) for line in choice.records(task)]
     if name == "modeldata/meats":  # it has too few rows for the recipe

@@ -31,6 +31,7 @@ def assert_right(model, objective):
 
 @pytest.mark.parametrize("standardised", [False, True])
 @pytest.mark.parametrize("name", tables.REAL_TABLES)
+@pytest.mark.thorough
 def test_default_fits_on_real_tables(name, standardised):
     X, y = tables.real(name, standardised)
     penalised, plain = Objective(SGDRegressor(), X, y), Objective(LinearRegression(), X, y)

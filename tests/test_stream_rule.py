@@ -46,6 +46,7 @@ def rescued(**settings):
     "name",
     ["AER/CPS1988", "COUNT/rwm1984", "Ecdat/Tobacco", "ISLR/Default", "modeldata/mlc_churn"],
 )
+@pytest.mark.thorough
 def test_one_shuffled_pass_over_real_tables(name):
     for task in tasks.tasks_of(name):
         for line in streams.shuffled_records(task):

@@ -133,7 +133,7 @@ class Certificate:
             bound = dual.bound(objective) if is_balanced and objective.is_convex else -math.inf
             if bound > self.bound:
                 self.bound, self.dual = bound, dual
-            if self.is_complete or (change in (0, 1) if is_balanced else not change.any()):
+            if self.is_complete or (change in (0, 1) if is_balanced else not np.any(change)):
                 break
             factors = factors * change
             sums = objective.dual_sums(state, step, factors)
