@@ -195,8 +195,9 @@ def leave_out(examples: Examples, state: Floats, centre: Floats, inverse: Floats
     """Give each row a the score that it has after a Newton step without it (Rad and Maleki, 2020).
     With its slope u and curvature h, that is z + u q / (1 - h q), for q = weight · aᵀ H⁻¹ a."""
     for part, a in dense_blocks(examples, centre):
-        q = targets_and_weights(part)[1] * np.einsum("ij,ij->i", a @ inverse, a)
         scores, slopes, curvatures = state.reshape(3, -1)[:, part.start : part.stop]
+        q, moves = targets_and_weights(part)[1], slopes != 0  # under a hinge, few rows do
+        q[moves] *= np.einsum("ij,ij->i", (a := a[moves]) @ inverse, a)
         scores += slopes * q / np.maximum(1 - curvatures * q, passes.ROUNDING)
     return 0
 

@@ -5,6 +5,7 @@ import numpy as np
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.features import require_finite
+from fastsgd._data.sparse import as_table, densified
 from fastsgd._simd.types import Floats
 
 _MOST_DENSE_ENTRIES = 2**27
@@ -49,18 +50,14 @@ def least_squares(data: Dataset) -> Floats:
 
 def _centre_and_scale(data: Dataset) -> tuple[Floats, Floats]:
     """Column means, and factors for [X - mean, 1] from the ranges, as squares could overflow."""
-    mean, lowest, highest = np.zeros(data.n_columns + 1), np.array(np.inf), np.array(-np.inf)
-    for _, block in sums.dense_blocks(data.examples, mean[:-1].copy()):
-        mean += block.sum(axis=0) / data.n_rows
-        lowest = np.minimum(lowest, block.min(axis=0))
-        highest = np.maximum(highest, block.max(axis=0))
-    ranges = np.subtract(highest, lowest)
+    table = as_table(data.examples.rows)
+    mean, ends = table.mean(axis=0, dtype=float), (table.max(axis=0), table.min(axis=0))
+    ranges = np.subtract(*map(densified, ends), dtype=float)
     # A column that varies only by rounding is constant, and is left out.
     factors = np.divide(1.0, ranges, out=np.zeros_like(mean), where=ranges > 1e-15 * np.abs(mean))
     if not np.isfinite([mean, ranges, factors]).all():
         raise ValueError("X has values at the very limits of float64. Scale it first.")
-    factors[-1] = 1.0
-    return mean[:-1], factors
+    return mean, np.append(factors, 1.0)
 
 
 def _residual_products(data: Dataset, mean: Floats, thetas: Floats) -> Floats:

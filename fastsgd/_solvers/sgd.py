@@ -20,7 +20,7 @@ from fastsgd._solvers.learner import PUBLISH_ALL, Learner, Members, shared_passe
 from fastsgd._solvers.models import NONE_HELD_OUT, Plan, Run
 from fastsgd._threads import map_threads
 
-FEWEST_ENTRIES_FOR_THREADS = 2**20
+FEWEST_ENTRIES_FOR_THREADS, _WIDEST_FOR_LABELS = 2**20, 256
 _EPOCHS_AT_ONCE, _DRAWN_ROWS_AT_ONCE = 256, 2**16
 
 
@@ -33,7 +33,10 @@ def train(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) 
         for r, settings in enumerate(grid)
     ]
     # The lanes of a pass over several columns of y hold those columns, and share one weight a row.
-    is_uneven = data.n_targets > 1 and data.classes is not None and (data.class_weights != 1).any()
+    # Labels stop at very different epochs, which on wide rows wastes more than a shared pass saves.
+    is_wide = data.n_columns > _WIDEST_FOR_LABELS and not (data.is_sparse or grid[0].l1)
+    has_labels = data.n_targets > 1 and data.classes is not None
+    is_uneven = has_labels and ((is_wide and grid[0].tol >= 0) or (data.class_weights != 1).any())
     if len(models.coefs) == 1 or is_uneven or (plan.reporter and plan.reporter.is_verbose):
         passes: list[Members] = [[member] for line in table for member in line]
     else:  # several targets share a pass, or else several settings
