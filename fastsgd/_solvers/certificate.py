@@ -71,6 +71,9 @@ class Certificate:
         # How far corners are smoothed: at first, over a typical error.
         self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
         self.is_stationary = False
+        # Without a penalty, separable classes have no optimum: the objective only tends to zero.
+        may_separate = not (objective.l1 or objective.l2 or objective.data.classes is None)
+        self._separated = tol * constant.value * may_separate
         if before:
             self.mu, old = before.mu, before.objective
             # Its loss and dual variables hold under any penalty. A final solve wants more digits.
@@ -84,6 +87,7 @@ class Certificate:
         scale, gain = self.objective.constant.value, self.origin_value - value
         gain = max(gain, _SMALLEST_GAIN * scale) if self.mu else gain
         size = min(gain, abs(value), value - self.objective.least)
+        size = scale if 0 < value < self._separated else size
         return max(self.tol * size, max(self.slack, _SMALLEST_GAP) * scale)
 
     @property

@@ -102,7 +102,8 @@ class Newton:
         certificate = self._certificate
         enough = abs(self._value) * math.sqrt(_FINISH * certificate.tol / self._n_rows)
         enough = max(enough, certificate.allowed_gap(0.0))  # separable classes leave no objective
-        return not (certificate.mu or certificate.slack) and enough < decrement < previous
+        is_rough = certificate.mu or certificate.slack or certificate.is_complete
+        return not is_rough and enough < decrement < previous
 
     def _search(self, step: Floats, decrement: float, length: float, mu: float) -> bool:
         """Backtrack to a point that is low enough, and expand there with the new `mu`.
