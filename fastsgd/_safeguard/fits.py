@@ -115,7 +115,7 @@ def _better_model(
         gains = accuracy_and_gini(rows.data, new.thetas) - own(rows.data) if is_ranked else [1.0]
         return max(gains) <= limits.RANKING_GAIN
 
-    glance = sample.data.sample(limits.EXAMINED)  # its accuracy may spare ranking all rows
+    glance = sample.data.sample(limits.GLANCED_ROWS)  # its accuracy may spare ranking all rows
     if is_ranked and own(glance)[0] >= 1 - limit and own(sample.data).min() >= 1 - limit:
         return None
     value, is_quick = value or problem.value(thetas), sample is problem and problem.is_narrow
@@ -172,7 +172,7 @@ def _with_chosen_penalty(
     if own - seen <= (limits.CONVICTED if freer else 1.0) * limit * problem.scale:
         return None  # not even on the rows that they have seen is there so much to gain
     alpha, loss, chosen, start = choose(problem, held_out)
-    needed = limits.CONVICTED * (_tolerated(problem, loss) if optimum and freer else limit)
+    needed = limits.CONVICTED * (_tolerated(problem, bool(optimum), loss) if freer else limit)
     return (_optimum(chosen, start), alpha) if own - loss > needed * problem.scale else None
 
 
@@ -184,19 +184,15 @@ def _freer_model(
     usual = _at_unit_size(problem if optimum else problem.sample())
     if not _has_odd_units(problem.objectives[0], usual.objectives[0], bool(optimum)):
         return None
-    if optimum:
-        value, bound = (known := usual.begun(optimum)).value, known.bound
-        if value - bound <= _tolerated(usual, bound) * problem.scale:
-            return None
-        limit = _tolerated(usual, value)
-    else:
-        usual, limit = _at_unit_size(problem), limits.SHORTFALL
-        value = usual.value(rival)
-    if not (best := _better_model(usual, rival, limit, None, value)):
+    usual = usual if optimum else _at_unit_size(problem)
+    known, tolerated = usual.begun(optimum), partial(_tolerated, usual, bool(optimum))
+    value = known.value if optimum else usual.value(rival)
+    if value - known.bound <= tolerated(known.bound) * problem.scale:
         return None
-    limit = _tolerated(usual, best.value) if optimum else limit
-    is_short = value - best.value > limits.CONVICTED * limit * problem.scale
-    return (best.thetas, limit) if is_short else None
+    if not (best := _better_model(usual, rival, tolerated(value), None, value)):
+        return None
+    is_short = value - best.value > limits.CONVICTED * tolerated(best.value) * problem.scale
+    return (best.thetas, tolerated(best.value)) if is_short else None
 
 
 def _at_unit_size(problem: Problem) -> Problem:
@@ -215,9 +211,9 @@ def _has_odd_units(own: Objective, usual: Objective, is_optimum: bool) -> bool:
     return 0 < weight < (limits.ODD_UNITS if not is_optimum else math.inf if is_by_column else 1.0)
 
 
-def _tolerated(fitted: Problem, optimum: float) -> float:
-    """The shortfall that the default penalty's optimum may have, as a share of the scale."""
-    gain = math.inf if is_rank_only(fitted) else 1 - optimum / fitted.scale
+def _tolerated(fitted: Problem, is_optimum: bool, least: float) -> float:
+    """The shortfall that a model may have under the default penalty, as a share of the scale."""
+    gain = 1 - least / fitted.scale if is_optimum and not is_rank_only(fitted) else math.inf
     return min(limits.SHORTFALL, limits.FLATTENED * max(gain, 0.0))
 
 

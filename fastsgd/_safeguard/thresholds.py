@@ -9,8 +9,9 @@ from typing import NamedTuple
 SHORTFALL, CONVICTED = 0.10, 0.55
 """A bound within the first clears a fit, and a gain of the second times that convicts it."""
 
-RANKING_GAIN = 0.065
-"""What the optimum has to gain in accuracy or Gini, under losses without probabilities."""
+RANKING_GAIN, GLANCED_ROWS = 0.065, 1500
+"""What the optimum has to gain in accuracy or Gini, under losses without probabilities. The
+accuracy on so many rows shows whether all are worth ranking first."""
 
 UNSEEN_GAIN = 0.02
 """What an optimum with larger weights has to gain on unseen rows, over a stable run."""
