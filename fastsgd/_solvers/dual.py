@@ -134,7 +134,8 @@ class DualAscent:
             # Gaps as the rows were met lag behind the true one, and more so the faster they fall.
             # A failed proof shows by how much.
             lag = np.fmin(2 * np.sqrt(gaps / before), 1.0)
-            is_due = (gaps * lag < self._promising) & (epoch >= next_proofs)
+            # An epoch serves all models and a proof only one, so proofs wait until all are due.
+            is_due = ((gaps * lag < self._promising) & (epoch >= next_proofs))[is_open].all()
             for k in np.flatnonzero(is_open & (is_due | is_stalled)).tolist():
                 certificate, own = self._certificates[k], self._lines[k]
                 theta = self._thetas(own) if epoch <= _RECENT else average[own] * (latest[own] != 0)
