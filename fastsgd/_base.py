@@ -10,8 +10,9 @@ import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 
-from fastsgd._data.dataset import Dataset, Summable, read
+from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.features import require_finite
+from fastsgd._data.reading import read
 from fastsgd._data.sparse import ALL_COLUMNS, densified
 from fastsgd._data.targets import as_initial, require_finite_values
 from fastsgd._kernels.losses import CODES, LOSSES

@@ -11,7 +11,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
 from fastsgd._base import SGDEstimator, defaults_of
-from fastsgd._data.dataset import Summable, read
+from fastsgd._data.dataset import Summable
+from fastsgd._data.reading import read
 from fastsgd._data.sparse import densified
 from fastsgd._data.targets import Classes, Labels, is_multilabel
 from fastsgd._docs import documented

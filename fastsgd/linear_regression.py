@@ -5,8 +5,9 @@ from typing import Any, Literal, Self, cast
 
 import numpy as np
 
-from fastsgd._data.dataset import Dataset, Summable, read
+from fastsgd._data.dataset import Dataset, Summable
 from fastsgd._data.features import refuse_dask, require_finite
+from fastsgd._data.reading import read
 from fastsgd._docs import documented
 from fastsgd._kernels.models import Models, Settings
 from fastsgd._model import LinearRegressor, one_curve, proved_gap

@@ -22,9 +22,10 @@ X = GENERATOR.standard_normal((300, 8))
 Y = (X @ GENERATOR.standard_normal((8, 19)) + GENERATOR.logistic(size=(300, 19)) > 1).astype(int)
 
 
+@pytest.mark.parametrize("X", [X, np.tile(X, 40) / 6], ids=["narrow", "wide"])
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("loss", ["hinge", "log_loss"])
-def test_plain_fits_are_scikit_learns(layout, loss):
+def test_plain_fits_are_scikit_learns(X, layout, loss):
     settings = {"loss": loss, "alpha": 0.01, "random_state": 0}
     ours = SGDClassifier(safeguard=False, **settings).fit(layout(X), Y)
     theirs = OneVsRestClassifier(linear_model.SGDClassifier(**settings)).fit(layout(X), Y)

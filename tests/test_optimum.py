@@ -18,6 +18,7 @@ from benchmarks import tables
 from benchmarks.real import tasks
 from fastsgd import LinearRegression, RescueWarning, SGDClassifier, SGDRegressor
 from fastsgd._solvers import dual, newton, optimum
+from fastsgd._solvers.certificate import Certificate
 from tests.marks import RESCUES
 from tests.oracles import class_loss, penalties, regression_loss
 
@@ -337,10 +338,20 @@ def test_rows_of_unit_length_keep_the_default_penalty(settings):
     assert_allclose(model.predict_proba(X), best.predict_proba(X), atol=0.1)
 
 
-def test_separable_classes_without_a_penalty_end_at_the_smallest_gap():
+@pytest.mark.parametrize(("tol", "least", "most"), [(1e-5, 1e-8, 1e-5), (None, 1e-13, 1e-9)])
+def test_separable_classes_without_a_penalty_end_within_tol_of_no_loss(tol, least, most):
     X = np.random.default_rng(0).standard_normal((800, 60))
-    model = auto("log_loss", penalty=None).fit(X, X[:, 0] > 1.4)
-    assert 1e-13 < model.loss_curve_[-1] <= model.dual_gap_ * (1 + 1e-9) < 1e-9
+    model = auto("log_loss", penalty=None, tol=tol).fit(X, X[:, 0] > 1.4)
+    assert least < model.loss_curve_[-1] <= model.dual_gap_ * (1 + 1e-9) < most
+
+
+@pytest.mark.parametrize("loss", ["softmax", "log_loss", "hinge"])
+def test_and_not_before_a_rare_class_is_separated_too(loss):
+    generator = np.random.default_rng(0)
+    y = np.append(generator.integers(2, size=20_000), [2, 2])
+    X = np.eye(3)[y][:, 1:] * [1, 0.1] + generator.uniform(0, 0.09, (len(y), 2))
+    model = SGDClassifier(loss, penalty=None, learning_rate="auto", tol=0.01)
+    assert_array_equal(model.fit(X, y).predict(X), y)
 
 
 @pytest.fixture
@@ -373,6 +384,14 @@ def test_dual_ascent_on_nearly_orthogonal_rows(epochs_of_ascent):
     peer = svm.SVC(C=1 / (2e-4 * len(y)), kernel="linear", tol=1e-6).fit(X, y > 0)
     assert_allclose(model.decision_function(X), peer.decision_function(X), atol=0.01)
     assert epochs_of_ascent() < 150
+
+
+def test_classes_that_share_dual_ascent_need_under_two_proofs_each(monkeypatch):
+    proofs, prove = [], Certificate.prove
+    monkeypatch.setattr(Certificate, "prove", lambda *a: proofs.append(1) or prove(*a))
+    task = next(task for task in tasks.text_tasks() if task.y.max() == 9 and task.form == "counts")
+    auto("log_loss", alpha=1e-4, safeguard=False).fit(task.X, task.y)
+    assert 10 <= len(proofs) < 20
 
 
 def test_a_start_is_used():

@@ -19,7 +19,7 @@ from benchmarks import tables
 from benchmarks.penalty import choice
 from benchmarks.real import tasks
 from fastsgd import SGDClassifier, SGDRegressor, SGDSearchCV
-from fastsgd._data.dataset import read
+from fastsgd._data.reading import read
 from fastsgd._kernels.losses import CODES
 from fastsgd._kernels.models import Settings
 from fastsgd._solvers.held_out import HeldOut

@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from fastsgd._data import sums
 from fastsgd._data import targets as checks
-from fastsgd._data.features import Names, as_rows, feature_names, is_dask, require_finite
+from fastsgd._data.features import Names, as_rows, feature_names, require_finite
 from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, occupied_columns
 from fastsgd._data.sums import NOTHING, Sum
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
@@ -274,16 +274,6 @@ def class_totals(examples: Examples, size: int, by_weight: bool) -> Floats:
         numbers, weights = sums.targets_and_weights(own)
         totals.append(np.bincount(numbers.astype(np.intp), weights if by_weight else None, size))
     return np.array(totals, float)
-
-
-def read(
-    X: Any, y: Any, sample_weight: Any, has_classes: bool = False, may_be_weightless: bool = False
-) -> Summable:
-    if not is_dask(X):
-        return in_memory(X, y, sample_weight, has_classes, may_be_weightless)
-    from fastsgd._data.dask_blocks import BlockDataset
-
-    return BlockDataset(X, y, sample_weight, has_classes)
 
 
 def in_memory(

@@ -71,9 +71,10 @@ class Certificate:
         # How far corners are smoothed: at first, over a typical error.
         self.mu = max(constant.typical_error / ((loss.high - loss.low) or 1.0) - loss.gamma, 0.0)
         self.is_stationary = False
-        # Without a penalty, separable classes have no optimum: the objective only tends to zero.
+        # Without a penalty, separable classes have no optimum. The objective only tends to zero,
+        # and is near enough once all rows together lose less than one wrong row would.
         may_separate = not (objective.l1 or objective.l2 or objective.data.classes is None)
-        self._separated = tol * constant.value * may_separate
+        self._separated = min(tol, 0.1 / objective.data.n_rows) * constant.value * may_separate
         if before:
             self.mu, old = before.mu, before.objective
             # Its loss and dual variables hold under any penalty. A final solve wants more digits.

@@ -20,7 +20,8 @@ from fastsgd._solvers.learner import PUBLISH_ALL, Learner, Members, shared_passe
 from fastsgd._solvers.models import NONE_HELD_OUT, Plan, Run
 from fastsgd._threads import map_threads
 
-FEWEST_ENTRIES_FOR_THREADS, _WIDEST_FOR_LABELS = 2**20, 256
+FEWEST_ENTRIES_FOR_THREADS = 2**20
+_WIDEST_FOR_LABELS = 256
 _EPOCHS_AT_ONCE, _DRAWN_ROWS_AT_ONCE = 256, 2**16
 
 
