@@ -119,6 +119,8 @@ def _better_model(
     if is_ranked and own(glance)[0] >= 1 - limit and own(sample.data).min() >= 1 - limit:
         return None
     value, is_quick = value or problem.value(thetas), sample is problem and problem.is_narrow
+    if value - problem.objectives[0].least <= (needed if is_ranked else allowed):
+        return None  # not even a perfect model would gain enough
     # A constant can be optimal, and yet it ranks nothing. There the objective clears no one.
     if is_ranked and final and value >= problem.scale:
         problem, sample, needed = final, final.sample(), -math.inf

@@ -51,8 +51,7 @@ class Descent:
         """Descend on one target of the data."""
         error, start = _error_and_gradient(part, np.zeros(part.n_columns + 1))
         if self._on_residuals:
-            assert isinstance(part, Dataset)
-            start = -sums.targets_and_weights(part.examples)[0]
+            start = -sums.targets_and_weights(cast(Dataset, part).examples)[0]
         vectors = aligned_zeros(3 * padded(start.size)).reshape(3, -1)
         vector, total, _ = vectors[:, : start.size]
         vector[:], tolerance = start, self._epsilon * part.n_rows

@@ -47,10 +47,8 @@ def shared_passes(members: Members, n_columns: int) -> list[Members]:
     passes: list[Members] = []
     for first in range(0, len(members), LANES):
         group = members[first : first + LANES]
-        if len(group) >= _FEWEST_TO_SHARE and n_columns <= _WIDEST_TO_SHARE:
-            passes.append(group)
-        else:
-            passes += [[member] for member in group]
+        is_shared = len(group) >= _FEWEST_TO_SHARE and n_columns <= _WIDEST_TO_SHARE
+        passes += [group] if is_shared else [[member] for member in group]
     return passes
 
 
