@@ -5,7 +5,6 @@ import numpy as np
 from fastsgd._data import sums
 from fastsgd._data.dataset import Dataset
 from fastsgd._data.features import require_finite
-from fastsgd._data.sparse import as_table, densified
 from fastsgd._simd.types import Floats
 
 _MOST_DENSE_ENTRIES = 2**27
@@ -50,9 +49,9 @@ def least_squares(data: Dataset) -> Floats:
 
 def _centre_and_scale(data: Dataset) -> tuple[Floats, Floats]:
     """Column means, and factors for [X - mean, 1] from the ranges, as squares could overflow."""
-    table = as_table(data.examples.rows)
-    mean, ends = table.mean(axis=0, dtype=float), (table.max(axis=0), table.min(axis=0))
-    ranges = np.subtract(*map(densified, ends), dtype=float)
+    blocks = (a[:, :-1] for _, a in sums.dense_blocks(data.examples, np.zeros(data.n_columns)))
+    totals, lowest, highest = np.stack([(a.sum(0), a.min(0), a.max(0)) for a in blocks], axis=1)
+    mean, ranges = (totals / data.n_rows).sum(0), highest.max(0) - lowest.min(0)
     # A column that varies only by rounding is constant, and is left out.
     factors = np.divide(1.0, ranges, out=np.zeros_like(mean), where=ranges > 1e-15 * np.abs(mean))
     if not np.isfinite([mean, ranges, factors]).all():
