@@ -354,6 +354,20 @@ def test_and_not_before_a_rare_class_is_separated_too(loss):
     assert_array_equal(model.fit(X, y).predict(X), y)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, da.from_array])
+@pytest.mark.parametrize("loss", ["log_loss", "poisson"])
+def test_a_category_without_events_leaves_a_proof_and_the_fit_of_the_other_rows(loss, form):
+    X, y, _ = drawn("none", 0, loss)
+    is_apart = np.arange(len(y)) < 12
+    y = np.where(is_apart, 0.0, y.clip(min=0))
+    model = auto(loss, penalty=None).fit(form(np.c_[X, is_apart]), y)
+    family = sm.families.Binomial() if loss == "log_loss" else sm.families.Poisson()
+    best = sm.GLM(y[~is_apart], sm.add_constant(X[~is_apart], prepend=False), family).fit()
+    assert_allclose([*model.coef_.ravel()[:-1], *model.intercept_], best.params, atol=1e-4)
+    excess = model.loss_curve_[-1] - best.deviance / 2 / len(y)
+    assert 0 < excess <= model.dual_gap_ * (1 + 1e-6) < 1e-3
+
+
 @pytest.fixture
 def epochs_of_ascent(monkeypatch):
     """Newton's method may not take over."""

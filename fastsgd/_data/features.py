@@ -88,8 +88,6 @@ def as_matrix(X: Any, may_repeat: bool = False) -> AnyFloats | SparseRows:
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) == 2 and 0 < shape[0] <= SIZE_LIMIT and 0 < shape[1] <= SIZE_LIMIT:
-        return
     if len(shape) != 2:
         raise ValueError(
             f"Expected 2D array, got {len(shape)}D array instead. Reshape your data: "

@@ -38,11 +38,12 @@ class RowLoss(NamedTuple):
 
 
 class Smoothing(NamedTuple):
-    """What Newton's method needs of a piecewise loss."""
+    """How Newton's method alters a loss. Only the last field is for smooth ones."""
 
     mu: float = 0.0  # how far its corners are rounded
     previous_mu: float = 0.0
     damping: float = 0.0  # each row gets this curvature, over its squared distance from a corner
+    negligible: float = 0.0  # if any, rows whose slope is less or is vanishing are left out
 
 
 def row_loss(code: int, parameter: float) -> RowLoss:

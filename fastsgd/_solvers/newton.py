@@ -54,17 +54,18 @@ class Newton:
 
     def descend(self) -> None:
         """Until the certificate is complete, or no step helps."""
-        certificate, model, loss = self._certificate, self._model, self._objective.loss
-        previous, span, failures = math.inf, loss.high - loss.low, 0
+        certificate, model, own = self._certificate, self._model, self._objective
+        loss, previous, span, failures = own.loss, math.inf, own.loss.high - own.loss.low, 0
         is_quadratic = LOSSES[loss.code].is_quadratic
         is_vast = self._theta.ndim > 1 and self._theta.size > WIDEST_FOR_HESSIAN
+        may_separate = self._theta.ndim == 1 and not (own.l1 or own.l2 or loss.is_piecewise)
         roughest = _FINEST_STEP if is_quadratic else _ROUGHEST_STEP
         for _ in range(_MOST_STEPS):
             certificate.values.append(self._value)
             allowed, mu = certificate.allowed_gap(self._value), certificate.mu
             room = max(self._value - certificate.bound, allowed) + mu * span * span * self._weight
             # The forcing term of an inexact Newton method (Dembo and Steihaug, 1983).
-            accuracy = math.sqrt(math.sqrt(previous / self._objective.constant.value))
+            accuracy = math.sqrt(math.sqrt(previous / own.constant.value))
             accuracy, is_exact = min(max(accuracy, _FINEST_STEP), roughest), model.is_exact
             effort = accuracy, self._n_rows * room, self._n_rows * allowed
             step, decrement = model.step(self._theta, self._sums, *effort)
@@ -79,8 +80,10 @@ class Newton:
             if is_exact and (is_near or is_quadratic):
                 is_near = is_quadratic or not self._are_digits_cheap(decrement, previous)
             if is_near:
-                factors = 1.0 if is_exact else self._objective.first_factors(model.state, step)
+                factors = 1.0 if is_exact else own.first_factors(model.state, step)
                 if certificate.prove(model.state, self._theta + step, step, factors):
+                    return
+                if is_exact and may_separate and self._prove_separated(self._theta + step, effort):
                     return
                 model.lower_ridge()
                 failures += is_vast and not certificate.dual
@@ -96,6 +99,13 @@ class Newton:
             previous = decrement
         self._move_to(certificate.theta, certificate.mu)
         certificate.prove(model.state, self._theta, np.zeros_like(step), 1.0)
+
+    def _prove_separated(self, theta: Floats, effort: tuple[float, float, float]) -> bool:
+        """Under quasi-complete separation, some rows' losses fall for ever as weights grow. Only
+        zero is a feasible dual variable for them, so this proof's step leaves them out."""
+        smoothing = Smoothing(negligible=effort[-1] / (4 * self._n_rows * self._weight))
+        step = self._model.step(theta, self._model.expand(theta, smoothing), *effort)[0]
+        return self._certificate.prove(self._model.state, theta + step, step, 1.0)
 
     def _are_digits_cheap(self, decrement: float, previous: float) -> bool:
         """Whether one more step is needed to finish the job, if that squares the decrement."""

@@ -69,11 +69,11 @@ def primal_sums(
     gradient: Floats,
     hessian: Floats,
 ) -> tuple[float, ...]:
-    """The sums of `PrimalSums`, for a duality.smoothed loss. `theta` may be an intercept alone.
+    """The sums of `PrimalSums`, for a smoothed loss. `theta` may be an intercept alone.
 
     The padded Hessian is that of [row, 0] + `shift`. `sample_rows` explains `threshold`.
     """
-    mu, previous_mu, damping = smoothing
+    mu, previous_mu, damping, negligible = smoothing
     losses = values = previous_values = gaps = column_run(0.0)
     weights = squared_weights = slopes = squared_slopes = curvatures = column_run(0.0)
     rows, size, waiting = examples.rows, state.size // 3, scratch[SCRATCH:]
@@ -92,6 +92,9 @@ def primal_sums(
                 dual = old_slope + old_curvature * (score - old_score)
                 if loss.is_piecewise:
                     curvature = duality.secant(loss, target, score, mu, slope, dual, damping)
+                elif negligible:
+                    is_kept = dual / old_slope > 0.5 + negligible / abs(old_slope)
+                    slope, curvature = where(is_kept, slope, 0.0), where(is_kept, curvature, 0.0)
                 elif loss.code == LOG_LOSS and anywhere(old_curvature > 0.0):
                     curvature = duality.logistic_secant(slope, curvature, dual - slope)
                 store(state, first + at, score)
@@ -146,7 +149,7 @@ def dual_sums(
             score += change
             terms = duality.exact_terms(loss, target, score)
             dual = slope + curvature * change
-            dual = where(abs(dual) > ROUNDING * abs(slope), dual, 0.0)
+            dual = where(abs(dual) > ROUNDING**0.5 * abs(slope), dual, 0.0)  # else they cancel
             dual, tangent = duality.dual_terms(loss, target, score, terms, dual)[0], 0.0 * weight
             if gradient.size:  # only a proof needs these
                 dual *= where(dual > 0.0, factors[0], factors[1])

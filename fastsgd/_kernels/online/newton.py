@@ -24,13 +24,7 @@ import numpy as np
 
 from fastsgd._kernels import rows as layout
 from fastsgd._kernels.duality import RowLoss, exact_terms, smoothed
-from fastsgd._kernels.examples import (
-    Examples,
-    Role,
-    prefetch_target,
-    row_number,
-    target_and_weight,
-)
+from fastsgd._kernels.examples import Examples, Role, prefetch_target, row_number, target_and_weight
 from fastsgd._kernels.losses import LOG_LOSS, NO_COUNTS, SOFTMAX, SQUARED_ERROR, loss_terms
 from fastsgd._kernels.models import RECENT, Models, Settings
 from fastsgd._kernels.online import preconditioner
