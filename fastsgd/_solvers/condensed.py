@@ -1,5 +1,5 @@
 """Squared error sees only the mean and covariance of [x, y]. So a few rows can stand in for a tall
-table: the mean, plus and minus each column of the covariance's root (Julier and Uhlmann, 1997)."""
+table: the corners of a regular simplex around the mean, stretched by the covariance's root."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastsgd._kernels.rows import padded
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.objective import Objective
 
-_ROWS_PER_COLUMN, _WIDEST = 16, 150
+_ROWS_PER_COLUMN, _WIDEST = 4, 350
 _RESOLVED = 1e6 * ROUNDING  # of a column's variance
 
 
@@ -41,7 +41,8 @@ def _sigma_points(data: Summable, loss: RowLoss) -> tuple[Dataset, Floats]:
     matrix[-1] = np.append(sums.slope * mean - sums.gradient[:-1], 2 * sums.loss)
     cholesky_solve(sums.hessian, side, ROUNDING * matrix.diagonal(), NOTHING)
     pivots = np.nan_to_num(1 / matrix.diagonal(), posinf=0.0)
-    root = (np.tril(matrix, -1) + np.diag(pivots)) * (size / weight) ** 0.5
-    points = np.vstack((root, -root)) + np.append(mean, theta[-1])
-    weights = np.full(2 * size, weight / data.n_rows)
+    root = (np.tril(matrix, -1) + np.diag(pivots)) * ((size + 1) / weight) ** 0.5
+    last = -root.sum(axis=0) / (size + 1) ** 0.5  # by a Householder reflection, they add up to zero
+    points = np.vstack((root + last / ((size + 1) ** 0.5 + 1), last)) + np.append(mean, theta[-1])
+    weights = np.full(size + 1, weight / data.n_rows)
     return Dataset(as_rows(points[:, :-1]), points[:, -1], weights), pivots[:-1] ** 2 / weight
