@@ -46,8 +46,7 @@ def precompile(
     with progress_bar(wanted, len(calls), "loop") as bar, warnings.catch_warnings(action="ignore"):
         for call in calls:
             call()
-            if bar is not None:
-                bar.update(1)
+            bar.update(1)
 
 
 def _calls(X: AnyFloats | sp.csr_array) -> Iterator[Callable[[], object]]:

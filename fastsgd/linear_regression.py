@@ -82,8 +82,7 @@ class LinearRegression(LinearRegressor):
         data, n_steps = read(X_train, y_train, None), math.ceil(n_iters)
         with progress_bar(progress, n_steps * data.n_models, "step") as bar:
             descent = Descent(data, float(eta), n_steps, float(epsilon))
-            advance = None if bar is None else bar.update
-            results = [descent.run(data.part(role), advance) for role in data.roles]
+            results = [descent.run(data.part(role), bar.update) for role in data.roles]
             thetas, runs = zip(*results, strict=True)
         if isinstance(data, Dataset) and any(run.is_ruined for run in runs):
             require_finite(data.examples.rows)

@@ -158,8 +158,7 @@ class SGDSearchCV(GridSearchCV):
             for results in map_threads(try_batch, jobs, self.n_jobs):
                 for candidate, trial in results.items():
                     trials[candidate].append(trial)
-                if bar is not None:
-                    bar.update(len(results))
+                bar.update(len(results))
         if self.verbose:
             print(f"Fitting {len(folds)} folds for each of {len(candidates)} candidates")
         fitted = self._conclude(candidates, trials, X, y, weights)

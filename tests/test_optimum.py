@@ -446,9 +446,9 @@ def test_a_solver_that_gives_up_says_so_and_its_bound_still_holds(monkeypatch):
 def test_without_a_bound_a_first_order_test_stands_in():
     X, y = tables.gaussian(500, 4)
     rare = np.arange(500) < 5
-    labels, X = (y > 0) | rare, np.c_[X, rare]
-    model = auto("log_loss", penalty=None).fit(X, labels)
-    assert_allclose((expit(model.decision_function(X)) - labels) @ X / 500, 0, atol=1e-7)
+    labels, X = np.random.default_rng(0).integers(3, size=500) * ~rare, np.c_[X, rare]
+    model = SGDClassifier("softmax", penalty=None).fit(X, labels)
+    assert_allclose((model.predict_proba(X) - np.eye(3)[labels]).T @ X / 500, 0, atol=1e-7)
     costs = np.exp(y)
     peer = linear_model.TweedieRegressor(power=3, alpha=0, link="log", tol=1e-9).fit(X, costs)
     model = auto("tweedie", tweedie_power=3.0, penalty=None).fit(X, costs)

@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from fastsgd._data import sums
 from fastsgd._data import targets as checks
 from fastsgd._data.features import Names, as_rows, feature_names, require_finite
-from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_table, occupied_columns
+from fastsgd._data.sparse import ALL_COLUMNS, Columns, as_sparse_rows, as_table, occupied_columns
 from fastsgd._data.sums import NOTHING, Sum
 from fastsgd._kernels.batch.scans import ROWS_AT_ONCE
 from fastsgd._kernels.duality import row_loss
@@ -242,14 +242,14 @@ class Dataset(Summable):
         test = np.sort(order[places[places < self.n_rows]])
         return self.subset(np.delete(np.arange(self.n_rows), test)), self.subset(test)
 
-    def transposed(self, columns: Columns, factors: Floats) -> SparseRows:
-        """Some columns of the rows, each of which is multiplied by its factor."""
+    @property
+    def transposed(self) -> SparseRows:
+        """A float64 copy, with a line for each column."""
         if "columns" not in self.shared:
             table, numbers = as_table(self.examples.rows), self.examples.row_numbers
-            self.shared["columns"] = csr_array((table[numbers] if numbers.size else table).T)
-        lines = self.shared["columns"][columns]
-        values = lines.data * factors.take(lines.indices)
-        return SparseRows(values, lines.indices, lines.indptr, *lines.shape)
+            lines = csr_array((table[numbers] if numbers.size else table).T, dtype=float)
+            self.shared["columns"] = as_sparse_rows(lines, may_repeat=True)
+        return self.shared["columns"]
 
     def occupied(self, also: Columns = ALL_COLUMNS) -> Self:
         rows, columns = occupied_columns(self.examples.rows, also)

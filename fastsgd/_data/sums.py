@@ -32,7 +32,7 @@ _SCORERS: dict[int, Callable[..., float]] = {}
 def inner(first: AnyFloats, second: AnyFloats) -> float:
     """On long vectors BLAS would start threads, whose number would show in the result."""
     if first.size < 8192:
-        return float(first.ravel().dot(second.ravel()))
+        return float(np.vdot(first, second))
     return float(np.einsum("i,i" if first.ndim == 1 else "ij,ij", first, second))
 
 

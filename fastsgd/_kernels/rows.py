@@ -153,9 +153,13 @@ dot = by_layout(_dense_dot, _sparse_dot)
 
 
 @inline
-def add_row(rows: Rows, row: int, factor: float, sums: AnyFloats, is_signed: bool = True) -> None:
-    """sums += factor · row, or else its magnitudes, where `sums` is padded."""
+def add_row(
+    rows: Rows, row: int, factor: float, sums: AnyFloats, is_signed: bool = True, scales: Any = None
+) -> None:
+    """sums += factor · row, or else its magnitudes, where `sums` is padded. Any `scales` multiply
+    the columns of a sparse row."""
     run, (first, end) = cell_run(rows), extent(rows, row)
     for at in rolled(first, end, width(run)):
         column, x = column_at(rows, first, at - first), load_before(rows.values, at, end, run)
+        x = x if scales is None else x * (1.0 if is_dense(rows) else item(scales, column))
         store(sums, column, load(sums, column, run) + factor * (x if is_signed else abs(x)))

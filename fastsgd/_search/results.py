@@ -31,9 +31,8 @@ def tabulate(
         results[f"param_{name}"] = _parameter_column(name, candidates)
     results["params"] = candidates
 
-    has_train = any(trial.train is not None for line in trials for trial in line)
     for metric in metrics or ["score"]:
-        for side in ("test", "train") if has_train else ("test",):
+        for side in ["test"] if trials[0][0].train is None else ["test", "train"]:
             cells = [[getattr(trial, side) for trial in line] for line in trials]
             cells = [[cell[metric] for cell in line] for line in cells] if metrics else cells
             scores = np.array(cells, float)

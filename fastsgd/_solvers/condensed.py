@@ -25,13 +25,13 @@ def condensed(objective: Objective) -> Objective:
     is_tall = data.n_columns < min(data.n_rows / _ROWS_PER_COLUMN, _WIDEST) and data.moments.weight
     if not (is_tall and objective.loss.code == SQUARED_ERROR and data.classes is None):
         return objective
-    rows, left = data.shared[key] = data.shared.get(key) or _sigma_points(data, objective.loss)
+    rows, left = data.shared[key] = data.shared.get(key) or _simplex(data, objective.loss)
     penalty = (objective.l2 + objective.l1**2 / constant.value) * objective.units**2
     is_resolved = left + penalty / constant.curvature >= _RESOLVED * data.moments.variance
     return objective._replace(data=rows) if is_resolved.all() else objective
 
 
-def _sigma_points(data: Summable, loss: RowLoss) -> tuple[Dataset, Floats]:
+def _simplex(data: Summable, loss: RowLoss) -> tuple[Dataset, Floats]:
     """And the variances that are left. In the Hessian, y takes the intercept's place."""
     (weight, _, mean, _), size = data.moments, data.n_columns + 1
     theta, side = np.append(0 * mean, data.target_moments.mean), padded(size)

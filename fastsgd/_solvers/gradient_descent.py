@@ -45,9 +45,7 @@ class Descent:
             self._matrix.reshape(padded(side), -1)[:side, :side] = product
         self._on_residuals &= self._matrix is not None
 
-    def run(
-        self, part: Summable, advance: Callable[[int], object] | None = None
-    ) -> tuple[Floats, Run]:
+    def run(self, part: Summable, advance: Callable[[int], object]) -> tuple[Floats, Run]:
         """Descend on one target of the data."""
         error, start = _error_and_gradient(part, np.zeros(part.n_columns + 1))
         if self._on_residuals:
@@ -66,8 +64,7 @@ class Descent:
                 changes = changes[: relax(*arguments, changes)]
             chunks.append(changes)
             left -= changes.size
-            if advance:
-                advance(changes.size)
+            advance(changes.size)
             if not math.isfinite(changes[-1]):
                 status = Status.overflowed
             elif abs(changes[-1]) < tolerance:

@@ -130,7 +130,8 @@ class Newton:
             if is_expanded:
                 self._move_to(trial, mu)
             sums = self._sums if is_expanded else objective.sums(trial, True, old_mu)
-            rise = sums.previous_smoothed / n_rows + objective.penalty(trial) - here
+            penalty = self._penalty if is_expanded else objective.penalty(trial)
+            rise = sums.previous_smoothed / n_rows + penalty - here
             if rise <= ROUNDING * abs(here) - _SUFFICIENT_DECREASE * length * decrement:
                 if not is_expanded:
                     self._move_to(trial, mu)

@@ -21,6 +21,7 @@ from fastsgd._kernels.batch.passes import ROUNDING
 from fastsgd._kernels.duality import Smoothing
 from fastsgd._kernels.losses import LOSSES
 from fastsgd._kernels.rows import padded
+from fastsgd._simd.jit import entry_point
 from fastsgd._simd.types import Floats
 from fastsgd._solvers.conjugate_gradients import Hessian, Mask, conjugate_gradients
 from fastsgd._solvers.objective import Objective
@@ -30,7 +31,7 @@ WIDEST_FOR_HESSIAN = 2048
 _MOST_KEPT = 16  # models' Hessians
 _RIDGE, _EXACT = 1e-13, 1e-7
 FIRST_BUDGET, _SMALL_BUDGET, _MOST_PRODUCTS = 16, 4, 1024  # passes
-_MOST_VISITS = 16  # to the mean coordinate, in a sweep
+_MOST_VISITS = 15  # more to the mean coordinate, in a sweep
 # A pass costs as much as reading so many more entries, and reading one so many multiplications.
 _PASS_ENTRIES, _MULTIPLICATIONS = 100_000, 6
 
@@ -173,7 +174,7 @@ class QuadraticModel:
             has_columns = self._data.suits_coordinates and not self.rows
             if self._l1.size and theta.ndim == 1 and (self.is_exact or has_columns):
                 parts = 1 / (own + diagonal), diagonal, self._padded_shift[: theta.size]
-                terms = np.array((theta, gradient, self._l1, *parts))
+                terms = np.array((step, theta, gradient, self._l1, *parts))
                 step, fall, is_done = self._by_coordinates(sums.hessian, terms, accuracy)
             if not is_done:
                 problem = self._hessian(matrix, own, diagonal), (theta, step, fall), gradient
@@ -200,22 +201,20 @@ class QuadraticModel:
     def _by_coordinates(self, whole: Floats, terms: Floats, accuracy: float) -> tuple[Any, ...]:
         """Under L1 they find the zeros far sooner than conjugate gradients. They run on the
         Hessian, or else on those columns whose weights could move."""
-        data, (theta, gradient, l1, inverse, _, c) = cast(Dataset, self._data), terms
-        step, free = np.zeros_like(theta), np.arange(theta.size)
+        data, (step, theta, gradient, l1, inverse, _, c) = cast(Dataset, self._data), terms
         if self.is_exact:
             lines, c[:] = as_rows(whole.reshape(padded(theta.size), -1)), 0.0
+            free, rows = np.arange(theta.size), np.zeros((2, lines.n_columns))
         else:
             free = np.flatnonzero(((theta != 0) | (np.abs(gradient) > l1))[:-1])
-            weights = sums.targets_and_weights(data.examples)[1]
-            weights *= self.state.reshape(3, -1)[2, : data.n_rows]
-            lines, c[:] = data.transposed(free, np.sqrt(weights)), c * math.sqrt(weights.sum())
+            lines, rows = data.transposed, np.zeros((2, data.n_rows))
+            rows[0] = sums.targets_and_weights(data.examples)[1]
+            rows[0] *= self.state.reshape(3, -1)[2, : data.n_rows]
+            c *= math.sqrt(rows[0].sum())
             step[-1] = -gradient[-1] * inverse[-1]  # centred columns leave it alone
-        accuracy = accuracy**4 if self.is_exact else accuracy / 3
-        buffers = np.zeros(free.size), np.zeros(padded(lines.n_columns))
-        queue = np.arange(_MOST_VISITS * free.size + 1, dtype=np.int32)
-        found = descend_by_coordinates(lines, (*terms.take(free, 1),), *buffers, queue, accuracy)
-        step[free] = buffers[0]
-        return step, *found
+        queue = np.concatenate((free, np.empty(_MOST_VISITS * free.size + 1, free.dtype)))
+        given = lines, terms, rows, queue, free.size, accuracy**4 if self.is_exact else accuracy / 3
+        return step, *entry_point(descend_by_coordinates, lines.kind, *given)(*given)
 
     def _centred(self, gradient: Floats) -> Floats:
         gradient[..., :-1] += gradient[..., -1:] * self._shift

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from fastsgd._simd.types import Floats
 
 
 def progress_bar(wanted: bool, total: float | None, unit: str) -> AbstractContextManager[Any]:
-    """A tqdm bar, or None."""
+    """A tqdm bar, or one that shows nothing."""
     if not wanted:
-        return nullcontext()
+        return nullcontext(SimpleNamespace(update=lambda count: None))
     from tqdm.auto import tqdm
 
     return tqdm(total=total, unit=unit)
@@ -25,16 +26,14 @@ class Reporter:
         self.is_verbose, self._bar, self._started = is_verbose, bar, time.perf_counter()
 
     def solved(self, values: Floats) -> None:
-        if self._bar is not None:
-            self._bar.update(values.size)
+        self._bar.update(values.size)
         if self.is_verbose:
             print(f"Reached an objective of {values[-1]:f} in {values.size} steps.")
 
     def epoch_ended(
         self, theta: Floats, loss: float, stat: Stats, scores: Sequence[float] = ()
     ) -> None:
-        if self._bar is not None:
-            self._bar.update(1)
+        self._bar.update(1)
         if not self.is_verbose:
             return
         coef, seconds = theta[:-1], time.perf_counter() - self._started

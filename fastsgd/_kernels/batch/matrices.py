@@ -17,7 +17,6 @@ from fastsgd._simd.vectors import COLUMNS_AT_ONCE, WIDEST, rolled, width
 _MOST_SWEEPS, _PATIENCE, _LONGEST_STRIDE = 128, 5, 1.6  # sweeps, and a multiple of the best step
 _WORTHWHILE, _VISIT = 0.1, 8  # of a sweep's fall for each entry; a visit's own cost in entries
 Pair = tuple[int, int]
-Terms = tuple[Floats, ...]
 Waiting = tuple[Floats, Floats]
 """Rows that wait, and the matrix that they wait for. They follow a vector that holds the count of
 rows taken and the share passed over, and there is room for `ROWS_AT_ONCE`."""
@@ -142,40 +141,40 @@ def cholesky_solve(matrix: Floats, side: int, diagonal: Floats, vector: Floats) 
 
 @kernel
 def descend_by_coordinates(
-    lines: Rows, terms: Terms, step: Floats, products: Floats, queue: Indices, accuracy: float
+    lines: Rows, terms: Floats, rows: Floats, queue: Indices, size: int, accuracy: float
 ) -> tuple[float, bool]:
     """Minimise gradient · step + step · H step / 2 + l1 · |theta + step| (Friedman, Hastie and
     Tibshirani, 2010). Here H = M - c cᵀ + ridge, with the `inverse` diagonal. Dense `lines` are M,
-    and sparse ones an A with M = A Aᵀ. Later sweeps over-relax (Young, 1954), which correlated
+    and sparse ones an A with M = A h Aᵀ. Later sweeps over-relax (Young, 1954), which correlated
     columns need. A few nearly dependent ones need thousands of visits, so a coordinate that gains
     enough for its cost joins the `queue` again (after Glasmachers and Dogan, 2013).
 
-    `products` holds linesᵀ · step, and `queue` begins with every coordinate. Returns about twice
-    the fall, and whether a sweep's was small.
+    `rows` has h, and h · linesᵀ · step. The `queue` begins with the `size` coordinates that may
+    move. Returns about twice the fall, and whether a sweep's was small.
     """
-    theta, gradient, l1, inverse, ridge, c = terms
+    step, theta, gradient, l1, inverse = terms[0], terms[1], terms[2], terms[3], terms[4]
+    ridge, c, h, products = terms[5], terms[6], rows[0], rows[1]
     total, along_c, worth = 0.0, 0.0, math.inf
     for sweep in range(_MOST_SWEEPS):
-        fall, stride = 0.0, min(1.0 + sweep / _PATIENCE, _LONGEST_STRIDE)
-        visit, end = 0, step.size
+        fall, cost, stride = 0.0, 1, min(1.0 + sweep / _PATIENCE, _LONGEST_STRIDE)
+        visit, end = 0, size
         while visit < end:
             j, visit = item(queue, visit), visit + 1
             slope = gradient[j] + ridge[j] * step[j] - c[j] * along_c
             slope += products[j] if is_dense(lines) else dot(lines, j, j, products, 0.0)
-            rate = stride * inverse[j]
+            rate, (first, last) = stride * inverse[j], extent(lines, j)
             aim, limit = theta[j] + step[j] - slope * rate, l1[j] * rate
             moved = aim - min(max(aim, -limit), limit) - theta[j]
-            change = moved - step[j]
+            change, cost = moved - step[j], cost + (last - first + _VISIT) * (visit <= size)
             if inverse[j] and change:
-                add_row(lines, j, change, products)
-                step[j], along_c = moved, along_c + change * c[j]
-                gain, (first, last) = change * change / inverse[j], extent(lines, j)
-                total, fall = total + gain, fall + gain * (visit <= step.size)
+                add_row(lines, j, change, products, True, h)
+                step[j], along_c, gain = moved, along_c + change * c[j], change**2 / inverse[j]
+                total, fall = total + gain, fall + gain * (visit <= size)
                 queue[end] = j  # it stays if the end moves on
                 end += gain > worth * (last - first + _VISIT) and end + 1 < queue.size
         if not fall > accuracy * accuracy * total:
             return total, True
-        worth = _WORTHWHILE * fall / (lines.values.size + _VISIT * step.size)
+        worth = _WORTHWHILE * fall / cost
     return total, False
 
 
