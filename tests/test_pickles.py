@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastsgd import LinearRegression, SGDClassifier, SGDOneClassSVM, SGDRegressor
+from fastsgd._simd.vectors import COLUMNS_AT_ONCE
 from tests.marks import RESCUES
 from tests.processes import run_python
 
@@ -78,7 +79,9 @@ def test_streams_of_format_2_lose_their_rows_and_go_on():
     path = Path(__file__).parent / "stored" / "format_2_streams.pickle"
     for name, (model, predictions) in pickle.loads(path.read_bytes()).items():
         rows, y = stream_rows(name)
-        if name == "sparse":  # the order in which a row's terms are added is not part of a model
+        # The order in which a row's terms are added is not part of a model. On dense rows it
+        # follows the processor's vectors, and these predictions were stored with four lanes.
+        if name == "sparse" or (rows.shape[1] > 4 and COLUMNS_AT_ONCE != 4):
             terms = abs(rows[:50]) @ abs(model.coef_) + abs(model.intercept_)
             assert (abs(model.predict(rows[:50]) - predictions) <= 2 * np.spacing(terms)).all()
         else:
