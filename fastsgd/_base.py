@@ -155,10 +155,10 @@ class SGDEstimator(LinearModel):
         every: Sequence[Parameters],
         data: Summable,
         start: Models,
-        before: list[Run] | None = None,
+        before: list[list[Run]] | None = None,
     ) -> list[Result]:
         """A result for each of some parameters that differ only in numbers, and so share passes.
-        "auto" takes one at a time, and can start from the runs `before`."""
+        "auto" takes one at a time, and can start from the latest runs `before`."""
         p, is_auto = every[0], every[0]["learning_rate"] == "auto"
         if min([each["power_t"] for each in every]) < 0:
             warn("Negative values for `power_t` are deprecated. Use 0 or more.", FutureWarning)

@@ -282,6 +282,23 @@ def tall(flaw):
     return X, y
 
 
+@pytest.mark.parametrize("loss", ["log_loss", "softmax", "poisson"])
+def test_an_uneven_grid_does_not_lead_an_extrapolated_path_astray(loss):
+    generator = np.random.default_rng(0)
+    X = generator.lognormal(0, 1.5, (300, 20))
+    y = generator.poisson(np.sqrt(X[:, 0])).clip(max=2)
+    kind = SGDRegressor if loss == "poisson" else SGDClassifier
+    model = kind(loss, learning_rate="auto", tol=1e-8)
+    grid = {"alpha": [1e6, 1e-3, 0.9e-3, 0.9e-3, 1e-8], "tol": [1e-8, 1e-7]}
+    scoring = "neg_mean_poisson_deviance" if loss == "poisson" else "neg_log_loss"
+    ours, theirs = (
+        cls(model, grid, cv=2, scoring=scoring, return_train_score=True).fit(X, y).cv_results_
+        for cls in (SGDSearchCV, GridSearchCV)
+    )
+    assert np.isfinite(ours["share_rescued"]).all()
+    assert_allclose(ours["mean_train_score"], theirs["mean_train_score"], atol=1e-5)
+
+
 @PENALTIES
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def train_batch(
     batch: Batch, train: list[Any], test: list[Any], seed: int, scores_train: bool
 ) -> Iterator[tuple[int, Any]]:
     """Each candidate, and its fitted model. The rows in `train` and `test` become those that such a
-    model takes. Optima follow a path, and only the latest is kept."""
+    model takes. Optima follow a path, and only the latest two are kept."""
     step = final_step(batch.template)
     # Copies share a generator, as the clones of GridSearchCV would share its draws.
     random_state = seed if step.random_state is None else copy.deepcopy(step.random_state)
@@ -96,11 +96,12 @@ def train_batch(
             train[0] = transformers.transform(train[0])
     every = [model._checked_parameters() for model in models.values()]
     data, start = step._start(every[0], step._read(every[0], X, y, weights))
-    is_path, before = "auto" in [p["learning_rate"] for p in every], list[Run]()
+    is_path, before = "auto" in [p["learning_rate"] for p in every], list[list[Run]]()
     run = ignoring_overflow(step._train)
     results = [] if is_path else run(every, data, start)
     for candidate, p in zip(batch.numbers, every, strict=True):
         result = (run([p], data, copied(start), before) if is_path else results).pop(0)
-        before = [*result.runs] if p["learning_rate"] == "auto" and p["alpha"] != "auto" else []
+        is_on_path = p["learning_rate"] == "auto" and p["alpha"] != "auto"
+        before = [*before[-1:], [*result.runs]] if is_on_path else []
         ignoring_overflow(step._guard)(p, result)
         yield candidate, models.pop(candidate)._publish(p, result)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
@@ -134,4 +135,4 @@ def unpacked(typing: Any, run: Any) -> Any:
         lanes = [builder.extract_element(values[0], INT32(lane)) for lane in range(run.count)]
         return context.make_tuple(builder, signature.return_type, lanes)
 
-    return types.UniTuple(types.float64, run.count)(run), generate
+    return numba.types.UniTuple(types.float64, run.count)(run), generate

@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     generator: np.random.BitGenerator | None = None  # draws each epoch's order, in place of seeds
     hopeless: Sequence[float] = ()  # for each role, a loss at which a stop rule may give up
     chooses_alpha: bool = False
-    before: Sequence["Run"] | None = None  # on a search's path, the optima to start from
+    before: Sequence[Sequence["Run"]] | None = None  # on a search's path, the latest optima
 
     def member(self, settings: Settings, role: Role, first_model: int = 0) -> tuple[Settings, Role]:
         if self.hopeless and settings.tol >= 0:

@@ -89,7 +89,8 @@ def choose(problem: Problem, held_out: HeldOut) -> tuple[float, float, Problem, 
 
 
 def solve(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) -> list[Run]:
-    """`learning_rate="auto"`: like `train`, but straight to the optimum, and for one setting."""
+    """`learning_rate="auto"`: like `train`, but straight to the optimum, and for one setting.
+    A smooth path is extrapolated, as if its alphas were evenly spaced in logarithms."""
     (settings,), runs, alpha, is_trial = grid, list[Run](), None, plan.before is not None
     n_jobs = plan.n_jobs if data.is_worth_threads else 1
     problems = [Problem.of(data, roles, settings, models) for roles in data.groups]
@@ -97,7 +98,10 @@ def solve(data: Summable, grid: Sequence[Settings], models: Models, plan: Plan) 
         problems = [Problem(data, [each.objectives[0] for each in problems])]
     for problem in [each._replace(n_jobs=n_jobs, is_trial=is_trial) for each in problems]:
         own = slice(len(runs), len(runs) + data.n_models // len(problems))
-        start: Any = Solution.of(plan.before[own]) if plan.before else None
+        path = [Solution.of(earlier[own]) for earlier in plan.before or ()]
+        start: Any = path[-1] if path else None
+        if len(path) > 1 and not (settings.l1 or LOSSES[settings.loss].conjugate):
+            start = [2 * b - a for a, b in zip(path[-2].thetas, start.thetas, strict=True)]
         if plan.chooses_alpha:
             alpha, _, problem, start = choose(problem, HeldOut(problem))
         elif models.coefs[own].any():
